@@ -15,9 +15,16 @@ TIME = "2026-01-02T03:04:05Z"
 UID, ID = "2c48913c-b29f-11e7-9350-020968147796", "9b" * 32
 
 
+def sources(pattern: str) -> list[Path]:
+    paths = list((ROOT / "src").glob(pattern))
+    if not paths:
+        raise SystemExit(f"no source file matches src/{pattern}")
+    return paths
+
+
 def literals(*patterns: str) -> Iterator[str]:
     """The strings in Rust files. Those of a parser's tests are the inputs that we know."""
-    for path in sorted(path for pattern in patterns for path in (ROOT / "src").glob(pattern)):
+    for path in sorted(path for pattern in patterns for path in sources(pattern)):
         code = re.sub(r"(?m)^\s*//.*|'\\?\"'", "", path.read_text())
         for text in LITERAL.findall(code):
             text = re.sub(r"\\\n\s*", "", text)
@@ -63,6 +70,7 @@ def records() -> Iterator[bytes]:
         ("ooms", {"message": message, "stack": "a.py", "framework": "pytorch", "pid": 7}),
         ("jobs", {**job, "exit_code": 0, "gpus": ["GPU-1"]}),
         ("jobs", {**job, "exit_code": 1, "finding": finding}),
+        ("heartbeats", {**job, "id": "a"}),
         ("jobs", {**job, "signal": 9, "host_pids": True, "sender_pid": 6}),
         ("reports", {**report, "details": repeated}),
     ]:
@@ -90,41 +98,41 @@ def snapshots() -> Iterator[bytes]:
         yield pickle.dumps(snapshot["segments"][:1], protocol)
     log = (FIXTURES / "explain/fragmented.log").read_bytes()
     yield from [json.dumps(snapshot).encode(), log, *as_saved(log)]
-    texts = literals("parse/allocator/tests.rs", "parse/kernel/tests.rs")
+    texts = literals("parse/oom/tests.rs", "parse/kernel/tests.rs")
     yield from (text.encode() for text in texts if len(text) > 30)
 
 
 def cgroup_paths() -> Iterator[bytes]:
-    for text in literals("source/workload/owner.rs"):
+    for text in literals("source/workload/cgroup_ids.rs"):
         path = text.replace("UID_", UID.replace("-", "_")).replace("UID", UID)
         path = path.replace("OTHER", "0f" * 32).replace("ID", ID)
         yield from [path.encode(), f"0::{path}\n4:memory:/\n".encode()]
 
 
 def counters() -> Iterator[bytes]:
-    default = (ROOT / "src/sink/dcgm/default-counters.csv").read_bytes()
+    default = (ROOT / "src/export/dcgm/default-counters.csv").read_bytes()
     yield from [default, default.replace(b",", b";"), default.replace(b", ", b"\t"), *as_saved(default)]
     yield b'DCGM_FI_DRIVER_VERSION, label, "a, b"\nDCGM_FI_DEV_GPU_UTIL, gauge, c\n'
 
 
 TARGETS = {
-    "records": (records, ["ingest/*", "agent/intake/routes.rs", "model/device.rs", "model/details/*"]),
+    "records": (records, ["ingest/**/*.rs", "client/records/device.rs", "model/report.rs"]),
     "tool-logs": (tool_logs, ["parse/tools/**/*.rs", "parse/lines/*"]),
     "kernel-lines": (kernel_lines, ["parse/kernel/*"]),
-    "snapshots": (snapshots, ["parse/allocator/*"]),
-    "cgroup-paths": (cgroup_paths, ["source/workload/owner.rs"]),
-    "counters": (counters, ["sink/dcgm/counters.rs", "sink/dcgm/fields.rs"]),
+    "snapshots": (snapshots, ["parse/snapshot/*", "parse/oom/**/*.rs"]),
+    "cgroup-paths": (cgroup_paths, ["source/workload/cgroup_ids.rs"]),
+    "counters": (counters, ["export/dcgm/counters.rs", "export/dcgm/fields.rs"]),
 }
 EDGES = [str(2**bits + step) for bits in (31, 32, 60, 63, 64) for step in (-1, 0)] + ["-", "1e308", "null"]
 
 
 def main() -> None:
     corpus = Path(sys.argv[1])
-    for target, (seeds, sources) in TARGETS.items():
+    for target, (seeds, patterns) in TARGETS.items():
         (corpus / target).mkdir(parents=True, exist_ok=True)
         for number, seed in enumerate(seeds()):
             (corpus / target / f"seed-{number}").write_bytes(seed)
-        words = {word.encode() for word in [*literals(*sources), *EDGES, "\\u001b", "<script", "\u00e9"]}
+        words = {word.encode() for word in [*literals(*patterns), *EDGES, "\\u001b", "<script", "\u00e9"]}
         escaped = (
             "".join(f"\\x{byte:02x}" for byte in word) for word in sorted(words) if 0 < len(word) <= 48
         )

@@ -4,51 +4,60 @@
 //! Depend on the crate with `default-features = false` to leave out the agent and its
 //! dependencies.
 
-mod model;
-mod pool;
-mod reporter;
-mod swap;
+mod client;
 mod sync;
 
 #[cfg(feature = "agent")]
 mod agent;
 #[cfg(feature = "agent")]
-mod catalog;
-#[cfg(feature = "agent")]
 mod cli;
 #[cfg(feature = "agent")]
-mod collect;
-#[cfg(feature = "agent")]
-mod crypto;
+mod diagnose;
 #[cfg(feature = "agent")]
 mod events;
 #[cfg(feature = "agent")]
-mod explain;
-#[cfg(feature = "agent")]
-mod frame;
+mod export;
 #[cfg(all(fuzzing, feature = "agent"))]
 pub mod fuzzing;
 #[cfg(feature = "agent")]
 mod ingest;
 #[cfg(feature = "agent")]
+mod launch;
+#[cfg(feature = "agent")]
+mod metrics;
+#[cfg(feature = "agent")]
+mod model;
+#[cfg(feature = "agent")]
+mod monitor;
+#[cfg(feature = "agent")]
 mod parse;
 #[cfg(feature = "agent")]
-mod sink;
+mod server;
+#[cfg(feature = "agent")]
+mod settings_file;
 #[cfg(feature = "agent")]
 mod source;
+#[cfg(feature = "agent")]
+mod state;
+#[cfg(feature = "agent")]
+mod tls;
+#[cfg(feature = "agent")]
+mod view;
 
-pub use model::device::{
+pub use client::pool::{Allocation, AllocationId, LiveAllocation, Pool, PoolError};
+pub use client::records::device::{
     ComputeDevice, DeviceId, DeviceSnapshot, DeviceType, GpuError, ParseDeviceIdError,
 };
-pub use model::memory::{MemoryFragmentationSnapshot, MemoryPressureLevel, MemoryPressureSnapshot};
-pub use model::report::{
+pub use client::records::memory::{
+    MemoryFragmentationSnapshot, MemoryPressureLevel, MemoryPressureSnapshot,
+};
+pub use client::records::report::{
     BreakpointHit, DebuggingReport, DebuggingTool, MemoryError, MemoryErrorType, StackFrame,
     StackTrace, ThreadError, ThreadErrorType,
 };
-pub use pool::{Allocation, AllocationId, LiveAllocation, Pool, PoolError};
-pub use reporter::{QueueFull, Reporter};
+pub use client::reporter::{QueueFull, Reporter};
 #[cfg(feature = "agent")]
-pub use source::nvml::NvmlDevice;
+pub use source::gpu::nvidia::NvmlDevice;
 
 #[cfg(feature = "agent")]
 #[doc(hidden)]

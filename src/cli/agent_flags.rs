@@ -7,15 +7,17 @@ use std::time::Duration;
 use clap::builder::RangedU64ValueParser;
 use rustix::fs::Access;
 
-use super::Failure;
 use super::dcgm_flags::DcgmFlags;
+use super::failure::Failure;
 use super::flags::{node_name, path};
-use crate::agent::listen::ListenAddress;
-use crate::agent::{Config, TcpIngest, WebConfig};
-use crate::ingest::Limits;
-use crate::reporter::client::read_token;
-use crate::sink::otlp::OtlpConfig;
+use crate::agent::Config;
+use crate::client::reporter::client::read_token;
+use crate::export::otlp::OtlpConfig;
+use crate::server::ingest::TcpIngest;
+use crate::server::listen::ListenAddress;
+use crate::server::web::WebConfig;
 use crate::source::SourceConfig;
+use crate::state::pushed::IngestLimits;
 
 const SHARED_STATE_DIR: &str = "/var/lib/vramscope";
 
@@ -46,7 +48,7 @@ pub(super) struct AgentFlags {
         value_name = "[HOST]:PORT"
     )]
     ingest_address: Option<String>,
-    /// A file with the bearer token that TCP producers must show
+    /// A file with the bearer token that TCP producers must send
     #[arg(long = "ingest.token-file", env = "VRAMSCOPE_INGEST_TOKEN_FILE", value_name = "FILE", value_parser = path())]
     token_file: Option<PathBuf>,
     /// How long a pushed record is exported after it arrives
@@ -101,9 +103,9 @@ pub(super) struct AgentFlags {
     #[command(flatten)]
     dcgm: DcgmFlags,
 
-    /// error, warn, info or debug
-    #[arg(long = "log.level", env = "VRAMSCOPE_LOG_LEVEL", value_name = "LEVEL", default_value = "info", value_parser = level)]
-    pub log_level: log::LevelFilter,
+    /// error, warn, info or debug [default: info; doctor logs only if this is given]
+    #[arg(long = "log.level", env = "VRAMSCOPE_LOG_LEVEL", value_name = "LEVEL", value_parser = level)]
+    pub log_level: Option<log::LevelFilter>,
 }
 
 impl AgentFlags {
@@ -133,7 +135,7 @@ impl AgentFlags {
             tcp_ingest: ingest_address
                 .map(|address| tcp_ingest(&address, given(self.token_file)))
                 .transpose()?,
-            limits: Limits {
+            limits: IngestLimits {
                 ttl: self.ttl,
                 max_devices: self.max_devices,
                 max_devices_per_owner: self.max_devices_per_owner,

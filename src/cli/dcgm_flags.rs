@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;
 
-use super::Failure;
+use super::failure::Failure;
 use super::flags::path;
-use crate::agent::settings_file;
-use crate::sink::dcgm::{Counters, DcgmView};
+use crate::export::dcgm::{Counters, DcgmView};
+use crate::settings_file;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct DcgmFlags {

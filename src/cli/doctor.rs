@@ -2,43 +2,42 @@
 
 use std::process::ExitCode;
 
-use super::Failure;
 use super::agent_flags::AgentFlags;
-use crate::agent::sources::Sources;
-use crate::model::status::{Problem, SourceStatus};
+use super::failure::Failure;
+use super::{logging, output};
+use crate::model::status::{SourceProblem, SourceStatus};
 use crate::model::text;
+use crate::source::list::Sources;
 
 pub(super) fn run(flags: AgentFlags) -> Result<ExitCode, Failure> {
+    logging::start(flags.log_level.unwrap_or(log::LevelFilter::Off));
     let config = flags.into_config()?;
     let node = Sources::sample_once(&config.sources).map_err(Failure::failed)?;
     let mut lines = Vec::new();
     for source in &node.sources {
         describe_source(source, &mut lines);
     }
-    lines.extend(
-        config
-            .otlp
-            .describe()
-            .iter()
-            .map(|line| row("otlp", "", line)),
-    );
-    super::print(lines.concat())?;
-    let has_failed = |source: &SourceStatus| {
-        source
-            .problem
-            .as_ref()
-            .is_some_and(|problem| !problem.absent)
-    };
-    Ok(if node.sources.iter().any(has_failed) {
-        ExitCode::FAILURE
-    } else {
-        ExitCode::SUCCESS
-    })
+    for line in config.otlp.describe() {
+        lines.push(row("otlp", "", &line));
+    }
+    for name in config.dcgm.iter().flat_map(|view| &view.counters.left_out) {
+        lines.push(row(
+            "dcgm",
+            "",
+            &format!("{name} is left out: vramscope cannot supply it"),
+        ));
+    }
+    output::print(lines.concat())?;
+
+    let mut problems = node.sources.iter().flat_map(|source| &source.problem);
+    Ok(ExitCode::from(u8::from(
+        problems.any(|problem| !problem.absent),
+    )))
 }
 
 fn describe_source(source: &SourceStatus, lines: &mut Vec<String>) {
-    lines.push(row(source.name, source.state(), source.purpose()));
-    for Problem { reason, remedy, .. } in source.problem.iter().chain(&source.caveats) {
+    lines.push(row(&source.name, source.state(), source.purpose()));
+    for SourceProblem { reason, remedy, .. } in source.problem.iter().chain(&source.caveats) {
         lines.push(row("", "", reason));
         lines.extend(
             remedy

@@ -1,24 +1,21 @@
 //! `vramscope explain`.
 
-use std::env;
 use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
-use std::os::fd::AsFd;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::{Failure, print};
-use crate::explain::{self, Question, Style};
+use super::failure::Failure;
+use super::output;
+use crate::diagnose::job::in_input;
+use crate::diagnose::oom::request::{Question, try_request};
+use crate::diagnose::oom::totals;
 use crate::model::oom::{DeviceTotals, Evidence, MAX_BYTES, Verdict};
 use crate::model::text;
-use crate::parse::allocator::{self, InputError, MAX_INPUT_BYTES};
-
-const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
-/// A smaller input is read before anybody could follow its progress.
-const PROGRESS_FROM_BYTES: u64 = 8 << 20;
+use crate::parse::snapshot::{self, InputError, MAX_INPUT_BYTES};
+use crate::view;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -63,17 +60,14 @@ pub(super) fn run(args: Args) -> Result<ExitCode, Failure> {
         supply_device_size(&mut evidence, total)?;
     }
     let explanation = match args.request {
-        None => explain::judge(&evidence, None),
+        None => view::input::explain(&in_input(&evidence), &evidence),
         Some(request) => {
-            let (stream, device_total) = (args.stream, args.device_memory);
-            explain::try_request(
-                &evidence,
-                Question {
-                    request,
-                    stream,
-                    device_total,
-                },
-            )
+            let question = Question {
+                request,
+                stream: args.stream,
+                device_total: args.device_memory,
+            };
+            view::request::explain(&try_request(&evidence, question))
         }
     };
     if args.json {
@@ -81,14 +75,15 @@ pub(super) fn run(args: Args) -> Result<ExitCode, Failure> {
             verdict: explanation.verdict,
             summary: &explanation.summary,
             advice: &explanation.advice,
-            devices: explain::totals(&evidence),
+            devices: totals(&evidence),
         };
-        print(serde_json::to_string(&json).map_err(Failure::failed)? + "\n")?;
+        output::print(serde_json::to_string(&json).map_err(Failure::failed)? + "\n")?;
     } else {
-        print(explain::render_with_maps(
+        let terminal = output::terminal(&io::stdout());
+        output::print(view::terminal::render(
             &explanation,
             &evidence.maps,
-            style_of(io::stdout()),
+            terminal,
         ))?;
     }
     Ok(ExitCode::SUCCESS)
@@ -104,22 +99,21 @@ fn size(text: &str) -> Result<u64, String> {
 
 fn read(path: &Path) -> Result<Evidence, Failure> {
     if path == Path::new("-") {
-        return allocator::read(Progress::new(io::stdin().lock(), None))
+        return snapshot::read(io::stdin().lock())
             .map_err(|error| Failure::failed(format_args!("standard input {error}")));
     }
     let read_file = || {
         let file = File::open(path)?;
-        let metadata = file.metadata()?;
-        match metadata.is_file().then_some(metadata.len()) {
-            Some(length) if length > MAX_INPUT_BYTES => Err(InputError::TooLarge),
-            length => allocator::read(Progress::new(file, length)),
+        if file.metadata()?.len() > MAX_INPUT_BYTES {
+            return Err(InputError::TooLarge);
         }
+        snapshot::read(file)
     };
     read_file().map_err(|error| Failure::failed(format_args!("{} {error}", path.display())))
 }
 
 fn keep_only(evidence: &mut Evidence, device: i32) -> Result<(), Failure> {
-    let known = explain::totals(evidence)
+    let known = totals(evidence)
         .into_iter()
         .filter_map(|totals| totals.device);
     let known: Vec<_> = known.map(|device| device.to_string()).collect();
@@ -141,7 +135,7 @@ fn keep_only(evidence: &mut Evidence, device: i32) -> Result<(), Failure> {
 }
 
 fn supply_device_size(evidence: &mut Evidence, total: u64) -> Result<(), Failure> {
-    let reserved = explain::totals(evidence)
+    let reserved = totals(evidence)
         .into_iter()
         .filter_map(|totals| totals.reserved_bytes);
     if let Some(reserved) = reserved.max().filter(|&reserved| reserved > total) {
@@ -155,73 +149,4 @@ fn supply_device_size(evidence: &mut Evidence, total: u64) -> Result<(), Failure
         failure.device_total.get_or_insert(total);
     }
     Ok(())
-}
-
-/// Shows on a terminal how far reading has come, and wipes that when dropped.
-struct Progress<R> {
-    input: R,
-    length: Option<u64>,
-    done: u64,
-    is_wanted: bool,
-    shown: Option<Instant>,
-}
-
-impl<R> Progress<R> {
-    fn new(input: R, length: Option<u64>) -> Self {
-        Self {
-            input,
-            length,
-            done: 0,
-            is_wanted: io::stderr().is_terminal(),
-            shown: None,
-        }
-    }
-
-    fn show(line: &str) {
-        let _ = write!(io::stderr(), "\r{line:<39}\r");
-    }
-}
-
-impl<R: Read> Read for Progress<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.input.read(buffer)?;
-        self.done += count as u64;
-        if self.is_wanted
-            && self.done >= PROGRESS_FROM_BYTES
-            && self
-                .shown
-                .is_none_or(|shown| shown.elapsed() >= PROGRESS_INTERVAL)
-        {
-            let whole = self
-                .length
-                .map_or_else(String::new, |length| format!(" of {}", text::bytes(length)));
-            Self::show(&format!("Reading: {}{whole}", text::bytes(self.done)));
-            self.shown = Some(Instant::now());
-        }
-        Ok(count)
-    }
-}
-
-impl<R> Drop for Progress<R> {
-    fn drop(&mut self) {
-        if self.shown.is_some() {
-            Self::show("");
-        }
-    }
-}
-
-/// The width of `stream`'s terminal, and colour unless `NO_COLOR` or a dumb terminal forbids it.
-pub(super) fn style_of(stream: impl AsFd) -> Style {
-    let window = rustix::termios::tcgetwinsize(stream).ok();
-    let stated = || env::var("COLUMNS").ok()?.parse().ok();
-    let measured = window.map(|window| usize::from(window.ws_col));
-    Style {
-        columns: stated()
-            .or(measured)
-            .filter(|&columns| columns > 0)
-            .unwrap_or(100),
-        colour: window.is_some()
-            && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-            && env::var_os("TERM").is_some_and(|term| term != "dumb"),
-    }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
-use crate::reporter::client::Client;
+use crate::client::reporter::client::Client;
 
 /// How a client command finds the agent.
 #[derive(Debug, clap::Args)]
@@ -34,7 +34,7 @@ impl ClientFlags {
     }
 }
 
-/// Unlike clap's own, it takes the empty path, which means "off" or "not set".
+/// Unlike clap's parser, this one accepts the empty path, which means "off" or "not set".
 pub(super) fn path() -> impl TypedValueParser<Value = PathBuf> {
     OsStringValueParser::new().map(PathBuf::from)
 }
@@ -57,7 +57,7 @@ pub(super) fn without_empty_variable(flag: clap::Arg) -> clap::Arg {
     flag
 }
 
-/// The node's name: `NODE_NAME`, as Kubernetes hands it down, else the host name.
+/// The node's name: `NODE_NAME`, as the chart sets it, else the host name.
 pub(super) fn node_name() -> String {
     let named = std::env::var("NODE_NAME")
         .ok()

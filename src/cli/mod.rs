@@ -4,20 +4,26 @@ mod agent_flags;
 mod dcgm_flags;
 mod doctor;
 mod explain;
+mod failure;
 mod flags;
+mod logging;
+mod malloc;
 mod once;
+mod output;
 mod report;
 mod run;
 mod serve;
 
 use std::ffi::OsString;
-use std::fmt::Display;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::process::ExitCode;
 
+use clap::builder::ValueParser;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::agent_flags::AgentFlags;
+use self::failure::Failure;
+use self::output::print;
 use crate::model::text;
 
 /// GPU and memory exporter for Prometheus and OpenTelemetry.
@@ -46,30 +52,9 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-/// Why a command ends early, in one line for standard error.
-#[derive(Debug, thiserror::Error)]
-enum Failure {
-    /// Bad usage or configuration: exit status 2.
-    #[error("{0}")]
-    Usage(String),
-    /// Exit status 1.
-    #[error("{0}")]
-    Failed(String),
-}
-
-impl Failure {
-    fn usage(cause: impl Display) -> Self {
-        Self::Usage(cause.to_string())
-    }
-
-    fn failed(cause: impl Display) -> Self {
-        Self::Failed(cause.to_string())
-    }
-}
-
 /// The binary's `main`.
 pub fn run_command_line() -> ExitCode {
-    if let Some(status) = crate::source::nvml::run_if_child() {
+    if let Some(status) = crate::source::gpu::nvidia::run_if_child() {
         return status;
     }
     dispatch(std::env::args_os().collect()).unwrap_or_else(|failure| {
@@ -87,12 +72,16 @@ pub fn run_command_line() -> ExitCode {
 }
 
 fn dispatch(mut args: Vec<OsString>) -> Result<ExitCode, Failure> {
-    // Naming the default command here keeps the agent's variables from affecting the other commands.
+    // Every command is parsed as a subcommand, so that a bad variable of the agent's cannot affect the others.
     match args.get(1).map(|first| first.to_string_lossy()).as_deref() {
         Some("-h" | "--help") => return printed(with_agent_flags().render_help().to_string()),
         Some("-V" | "--version") => {}
         Some(first) if !first.starts_with('-') => {}
-        _ => args.insert(args.len().min(1), "serve".into()),
+        _ => {
+            let name =
+                command_position(&args).map_or("serve".into(), |position| args.remove(position));
+            args.insert(args.len().min(1), name);
+        }
     }
     let command = match parse(args) {
         Ok(line) => line.command,
@@ -112,6 +101,26 @@ fn dispatch(mut args: Vec<OsString>) -> Result<ExitCode, Failure> {
             printed(script)
         }
     }
+}
+
+/// Where the command's name is, if it comes after some of the agent's flags.
+fn command_position(args: &[OsString]) -> Option<usize> {
+    let flags = AgentFlags::augment_args(clap::Command::new("vramscope")).mut_args(|flag| {
+        // Bad values are left for the real parse to report.
+        let takes_value = flag.get_action().takes_values();
+        let flag = flag.env(None);
+        if takes_value {
+            flag.value_parser(ValueParser::os_string())
+        } else {
+            flag
+        }
+    });
+    let matches = flags
+        .allow_external_subcommands(true)
+        .try_get_matches_from(args)
+        .ok()?;
+    let (_, rest) = matches.subcommand()?;
+    Some(args.len() - 1 - rest.get_raw("").map_or(0, |rest| rest.len()))
 }
 
 fn parse(args: Vec<OsString>) -> Result<CommandLine, clap::Error> {
@@ -139,18 +148,4 @@ fn usage_in_one_line(error: &clap::Error) -> Failure {
 
 fn printed(output: impl AsRef<[u8]>) -> Result<ExitCode, Failure> {
     print(output).map(|()| ExitCode::SUCCESS)
-}
-
-/// Writes a command's result. A reader that stops early, like `head`, is no failure.
-fn print(output: impl AsRef<[u8]>) -> Result<(), Failure> {
-    let mut stdout = io::stdout().lock();
-    match stdout
-        .write_all(output.as_ref())
-        .and_then(|()| stdout.flush())
-    {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(Failure::failed(format_args!(
-            "cannot write to standard output: {error}"
-        ))),
-        _ => Ok(()),
-    }
 }

@@ -3,16 +3,17 @@
 use std::process::ExitCode;
 
 use super::agent_flags::AgentFlags;
-use super::{Failure, serve};
-use crate::agent::sources::Sources;
-use crate::collect;
-use crate::sink::prometheus;
+use super::failure::Failure;
+use super::{logging, output};
+use crate::export::prometheus;
+use crate::metrics::collect;
+use crate::source::list::Sources;
 
 pub(super) fn run(flags: AgentFlags) -> Result<ExitCode, Failure> {
-    serve::start_log(flags.log_level);
+    logging::start(flags.log_level.unwrap_or(log::LevelFilter::Info));
     let config = flags.into_config()?;
     let node = Sources::sample_once(&config.sources).map_err(Failure::failed)?;
-    super::print(prometheus::encode(
+    output::print(prometheus::encode(
         &collect::frame(&node),
         config.dcgm.as_ref(),
     ))?;

@@ -1,19 +1,20 @@
-//! Xids, GPUs that are lost or back, and the kernel's OOM kills.
+//! Xids, and GPUs that are lost or back.
 
 use std::fmt::Write;
 
 use chrono::{DateTime, Utc};
 
 use crate::model::event::{Event, EventName, Severity};
-use crate::model::fault::{OomKill, OomScope, XidBurst, XidClass, XidGpu, XidLine};
-use crate::model::gpu::{GpuIdentity, Vendor};
-use crate::model::text;
-use crate::model::workload::Workload;
+use crate::model::fault::{XidBurst, XidClass, XidGpu, XidLine};
+use crate::model::gpu::{GpuId, GpuIdentity, Vendor};
+use crate::view::advice;
+use crate::view::names::process_name;
 
 pub(crate) fn xid(burst: &XidBurst) -> Event {
     let kind = burst.kind();
-    let (severity, action) = advice(burst);
+    let class = kind.class.as_str();
     let line = burst.line.as_ref();
+    let (severity, action) = advice::for_xid(burst.xid, line);
     let process = burst.processes.first();
     let thread = line.and_then(|line| line.thread.as_deref());
 
@@ -23,105 +24,60 @@ pub(crate) fn xid(burst: &XidBurst) -> Event {
         let _ = write!(body, ", {} times", burst.count);
     }
     if let Some(process) = process {
-        // The driver names whoever was calling it, who for a fault of the GPU is not to blame.
+        // The driver names the process that was calling it, which did not cause a hardware fault.
         let role = if kind.class == XidClass::Application {
             "in"
         } else {
             "seen by"
         };
         let name = process.name.as_deref().or(thread);
-        let _ = write!(
-            body,
-            ", {role} {}",
-            process_name(process.pid, name, &process.workload)
-        );
+        let name = process_name(process.pid, name, &process.workload);
+        let _ = write!(body, ", {role} {name}");
     }
-    let _ = write!(
-        body,
-        ": {} ({}). Action: {action}.",
-        kind.meaning,
-        kind.class.as_str()
-    );
+    let _ = write!(body, ": {} ({class}). Action: {action}.", kind.meaning);
 
-    let witnesses = [("nvml", burst.from_nvml), ("kmsg", line.is_some())];
-    let sources: Vec<_> = witnesses
-        .iter()
-        .filter(|(_, saw)| *saw)
-        .map(|(name, _)| *name)
-        .collect();
+    let mut sources = Vec::new();
+    sources.extend(burst.from_nvml.then_some("nvml"));
+    sources.extend(line.map(|_| "kmsg"));
     let pids: Vec<_> = burst.processes.iter().map(|process| process.pid).collect();
     let duration = (burst.last - burst.first).to_std().ok();
-    let event = Event::new(EventName::GpuXid, burst.first, severity, &body);
-    with_line(with_xid_gpu(event, &burst.gpu), line)
+    let seconds = duration.map(|duration| duration.as_secs_f64());
+    let inferred_from = burst.process_inferred_from;
+    let mut event = Event::new(EventName::GpuXid, burst.first, severity, &body);
+    event = with_xid_gpu(event, &burst.gpu);
+    if let Some(process) = process {
+        event = event
+            .with("process.pid", process.pid)
+            .with_known("process.executable.name", process.name.as_deref())
+            .with_all(process.workload.attributes());
+    }
+    with_line(event, line)
         .with("xid", burst.xid)
         .with("vramscope.xid.count", burst.count)
-        .with("vramscope.xid.class", kind.class.as_str())
+        .with("vramscope.xid.class", class)
         .with("vramscope.xid.meaning", kind.meaning)
         .with("vramscope.xid.action", action)
         .with("vramscope.xid.sources", sources)
-        .with_known(
-            "vramscope.xid.duration",
-            duration.map(|span| span.as_secs_f64()),
-        )
-        .with_known("process.pid", process.map(|process| process.pid))
-        .with_known(
-            "process.executable.name",
-            process.and_then(|process| process.name.as_deref()),
-        )
-        .with_all(
-            process
-                .into_iter()
-                .flat_map(|process| process.workload.attributes()),
-        )
-        .with_known("vramscope.xid.pid_borrowed_from", burst.borrowed_from)
+        .with_known("vramscope.xid.duration", seconds)
+        .with_known("vramscope.xid.pid_borrowed_from", inferred_from)
         .with_known("vramscope.xid.pids", (pids.len() > 1).then_some(pids))
 }
 
-/// The catalogue's, unless the line itself says better.
-fn advice(burst: &XidBurst) -> (Severity, String) {
-    let kind = burst.kind();
-    let line = burst.line.as_ref();
-    match line.and_then(|line| line.recovery.as_deref()) {
-        Some("None") => (
-            Severity::Info,
-            "none; the driver no longer asks for a recovery".into(),
-        ),
-        Some(recovery) => (
-            Severity::Error,
-            format!("do what the driver asks for: {recovery}"),
-        ),
-        None if line.is_some_and(|line| line.nonfatal) => (
-            Severity::Warn,
-            "none now, as the error was not fatal; have the link checked if it recurs".into(),
-        ),
-        None => (kind.severity, kind.action.into()),
-    }
-}
-
 fn with_line(event: Event, line: Option<&XidLine>) -> Event {
-    let Some(line) = line else {
+    let Some(line) = line else { return event };
+    let message = Some(line.message.as_str()).filter(|text| !text.is_empty());
+    let event = event
+        .with_known("vramscope.xid.message", message)
+        .with_known("thread.name", line.thread.as_deref())
+        .with_known("mig.gpu_instance", line.gpu_instance);
+    let Some(fault) = &line.fault else {
         return event;
     };
-    let fault = line.fault.as_ref();
+    let address = format!("{:#x}", fault.address);
     event
-        .with_known(
-            "vramscope.xid.message",
-            Some(line.message.as_str()).filter(|text| !text.is_empty()),
-        )
-        .with_known("thread.name", line.thread.as_deref())
-        .with_known("mig.gpu_instance", line.gpu_instance)
-        .with_known(
-            "vramscope.xid.fault.address",
-            fault.map(|fault| format!("{:#x}", fault.address)),
-        )
-        .with_known(
-            "vramscope.xid.fault.type",
-            fault.and_then(|fault| fault.kind.as_deref()),
-        )
-        .with_known(
-            "vramscope.xid.fault.access",
-            fault.and_then(|fault| fault.access.as_deref()),
-        )
+        .with("vramscope.xid.fault.address", address)
+        .with_known("vramscope.xid.fault.type", fault.kind.as_deref())
+        .with_known("vramscope.xid.fault.access", fault.access.as_deref())
 }
 
 pub(crate) fn gpu_state(
@@ -139,65 +95,14 @@ pub(crate) fn gpu_state(
         .with_known("vramscope.gpu.reason", down_because)
 }
 
-pub(crate) fn oom_kill(kill: &OomKill) -> Event {
-    let victim = &kill.victim;
-    let (scope, cause) = match victim.scope {
-        Some(OomScope::Host) => (Some("host"), "the host ran out of memory"),
-        Some(OomScope::Cgroup) => (Some("cgroup"), "a cgroup reached its memory limit"),
-        Some(OomScope::NumaNodes) => (
-            Some("numa"),
-            "the NUMA nodes that were allowed ran out of memory",
-        ),
-        None => (None, "memory ran out"),
-    };
-    let process = process_name(victim.pid, victim.name.as_deref(), &kill.workload);
-    let company = if victim.with_group {
-        " with the rest of its cgroup"
-    } else {
-        ""
-    };
-    let mut body = format!("The kernel killed {process}{company} because {cause}");
-    let parts = [victim.anon_rss, victim.file_rss, victim.shmem_rss];
-    let resident = parts.into_iter().flatten().reduce(u64::saturating_add);
-    if let Some(resident) = resident {
-        let _ = write!(body, "; it held {}", text::bytes(resident));
-    }
-    Event::new(EventName::HostOomKill, kill.time, Severity::Error, &body)
-        .with("process.pid", victim.pid)
-        .with_known("process.executable.name", victim.name.as_deref())
-        .with_known("user.id", victim.uid.map(|uid| uid.to_string()))
-        .with_known("process.linux.cgroup", victim.cgroup.as_deref())
-        .with_all(kill.workload.attributes())
-        .with_known("vramscope.oom_kill.scope", scope)
-        .with_known(
-            "vramscope.oom_kill.limit_cgroup",
-            victim.limit_cgroup.as_deref(),
-        )
-        .with_known("vramscope.oom_kill.invoker", victim.invoker.as_deref())
-        .with_known(
-            "vramscope.oom_kill.with_group",
-            victim.with_group.then_some(true),
-        )
-        .with_known("vramscope.oom_kill.virtual_bytes", victim.total_vm)
-        .with_known("vramscope.oom_kill.anon_rss_bytes", victim.anon_rss)
-        .with_known("vramscope.oom_kill.file_rss_bytes", victim.file_rss)
-        .with_known("vramscope.oom_kill.shmem_rss_bytes", victim.shmem_rss)
-        .with_known(
-            "vramscope.oom_kill.score_adjustment",
-            victim.score_adjustment,
-        )
-}
-
 /// The attributes are the labels of the GPU's series, so that one filter finds both.
 fn with_gpu(event: Event, gpu: &GpuIdentity) -> Event {
+    let model = Some(gpu.model.as_str()).filter(|model| !model.is_empty());
     event
         .with("hw.id", gpu.uuid.as_str())
         .with("hw.vendor", gpu.vendor.name())
         .with("device", gpu.index.to_string())
-        .with_known(
-            "hw.model",
-            Some(gpu.model.as_str()).filter(|model| !model.is_empty()),
-        )
+        .with_known("hw.model", model)
         .with_known("pci_bus_id", gpu.pci.map(|pci| pci.to_string()))
 }
 
@@ -205,39 +110,15 @@ fn with_xid_gpu(event: Event, gpu: &XidGpu) -> Event {
     match &gpu.identity {
         Some(identity) => with_gpu(event, identity),
         None => event
-            .with("hw.id", gpu.id())
+            .with("hw.id", &gpu.id())
             .with("hw.vendor", Vendor::Nvidia.name())
             .with_known("pci_bus_id", gpu.pci.map(|pci| pci.to_string())),
     }
 }
 
-fn gpu_name(identity: Option<&GpuIdentity>, id: &str) -> String {
+fn gpu_name(identity: Option<&GpuIdentity>, id: &GpuId) -> String {
     match identity {
         Some(gpu) => format!("{} GPU {} ({id})", gpu.vendor.name(), gpu.index),
         None => format!("the GPU {id}"),
-    }
-}
-
-/// Such as `python (pid 7) of pod ml/train-0`.
-fn process_name(pid: u32, name: Option<&str>, workload: &Workload) -> String {
-    let process = name.map_or_else(
-        || format!("pid {pid}"),
-        |name| format!("{name} (pid {pid})"),
-    );
-    match workload {
-        Workload {
-            namespace: Some(namespace),
-            pod: Some(pod),
-            ..
-        } => format!("{process} of pod {namespace}/{pod}"),
-        Workload {
-            slurm_job_id: Some(job),
-            ..
-        } => format!("{process} of Slurm job {job}"),
-        Workload {
-            container_id: Some(id),
-            ..
-        } => format!("{process} of container {id:.12}"),
-        _ => process,
     }
 }

@@ -3,4 +3,5 @@
 pub(crate) mod fault;
 pub(crate) mod job;
 pub(crate) mod oom;
+pub(crate) mod oom_kill;
 pub(crate) mod report;

@@ -2,44 +2,34 @@
 
 use chrono::{DateTime, Utc};
 
-use crate::explain::{self, Census};
+use crate::diagnose::oom::attribution::ProcessAttribution;
+use crate::diagnose::oom::finding::OomFinding;
 use crate::model::event::{Event, EventName, Severity};
-use crate::model::oom::{Evidence, Explanation, OomRecord, Tenant, Tenants};
+use crate::model::oom::{BlockMap, OomRecord, ProcessMemory, ProcessesOnGpu};
 use crate::model::pushed::Origin;
+use crate::view;
 
 const PROCESSES_LISTED: usize = 32;
 
-/// A record, and what the agent made of it.
-pub(crate) struct JudgedOom {
+/// A record of `/v1/ooms` with the agent's finding.
+pub(crate) struct AnalysedOom {
     pub record: OomRecord,
-    pub evidence: Evidence,
-    /// Who the driver saw on the record's GPU.
-    pub tenants: Option<Tenants>,
-    pub explanation: Explanation,
+    pub map: Option<BlockMap>,
+    /// The processes in the driver's latest sample of the record's GPU.
+    pub sampled: Option<ProcessesOnGpu>,
+    pub finding: OomFinding,
 }
 
-/// `suppressed` is how many of the source's failures since its previous event got none.
+/// `suppressed` is how many of the source's failures since its previous event got no event.
 pub(crate) fn event(
-    oom: &JudgedOom,
+    oom: &AnalysedOom,
     origin: &Origin,
     suppressed: u64,
     now: DateTime<Utc>,
 ) -> Event {
-    let JudgedOom {
-        record,
-        evidence,
-        explanation,
-        ..
-    } = oom;
-    let failure = evidence.decisive_failure().cloned().unwrap_or_default();
-    let map = evidence.map_of(failure.device);
-    let tenants = Census::new(&failure.tenants, oom.tenants.as_ref()).tenants;
-    let text = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
-    let list = |tenants: &[Tenant]| {
-        let listed = tenants.iter().take(PROCESSES_LISTED);
-        Some(listed.map(explain::describe_tenant).collect::<Vec<_>>())
-            .filter(|list| !list.is_empty())
-    };
+    let (record, map, failure) = (&oom.record, oom.map.as_ref(), &oom.finding.failure);
+    let explanation = view::oom::explain(&oom.finding);
+    let processes = ProcessAttribution::new(&failure.processes, oom.sampled.as_ref()).processes;
     let sizes = [
         ("vramscope.oom.request_bytes", failure.request),
         ("vramscope.oom.device_total_bytes", failure.device_total),
@@ -49,15 +39,12 @@ pub(crate) fn event(
         ("vramscope.oom.active_bytes", failure.active),
         (
             "vramscope.oom.largest_free_block_bytes",
-            map.map(|map| map.largest_free_block()),
+            map.map(BlockMap::largest_free_block),
         ),
-        (
-            "vramscope.oom.stranded_bytes",
-            map.map(|map| map.stranded()),
-        ),
-        ("vramscope.oom.process_bytes", tenants.own_bytes),
+        ("vramscope.oom.stranded_bytes", map.map(BlockMap::stranded)),
+        ("vramscope.oom.process_bytes", processes.own_bytes),
     ];
-    let verdict = explanation.verdict.as_str();
+    let verdict = explanation.verdict.to_string();
     let body = format!("Out of memory ({verdict}). {}", explanation.summary);
     Event::new(
         EventName::PoolOom,
@@ -69,9 +56,9 @@ pub(crate) fn event(
     .with("vramscope.advice", explanation.advice.as_str())
     .with("source", origin.source.as_str())
     .with_known("device", failure.device.map(|device| device.to_string()))
-    .with_known("hw.id", origin.gpu.as_deref())
+    .with_known("hw.id", origin.gpu.as_ref())
     .with_all(origin.owner.attributes())
-    .with_known("process.pid", tenants.own_pid)
+    .with_known("process.pid", processes.own_pid)
     .with_known("vramscope.oom.producer_pid", record.pid)
     .with_known("vramscope.oom.framework", record.framework.as_deref())
     .with_all(
@@ -79,12 +66,21 @@ pub(crate) fn event(
             .into_iter()
             .filter_map(|(key, bytes)| Some((key, bytes?))),
     )
-    .with_known("vramscope.oom.neighbours", list(&tenants.neighbours))
+    .with_known("vramscope.oom.neighbours", list(&processes.neighbours))
     .with_known(
         "vramscope.oom.unidentified_processes",
-        list(&tenants.unsorted),
+        list(&processes.unidentified),
     )
     .with("vramscope.oom.suppressed", suppressed)
-    .with_known("exception.message", text(record.message()))
-    .with_known("code.stacktrace", text(record.stack()))
+    .with_known("exception.message", nonempty(record.message()))
+    .with_known("code.stacktrace", nonempty(record.stack()))
+}
+
+fn nonempty(text: &str) -> Option<&str> {
+    (!text.is_empty()).then_some(text)
+}
+
+fn list(processes: &[ProcessMemory]) -> Option<Vec<String>> {
+    let listed = processes.iter().take(PROCESSES_LISTED);
+    (!processes.is_empty()).then(|| listed.map(view::names::process_with_memory).collect())
 }

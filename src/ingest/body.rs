@@ -1,5 +1,6 @@
 //! A body as one record, an array of them, or JSON Lines.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 
@@ -14,19 +15,23 @@ use crate::model::text;
 pub(crate) const MAX_BODY_BYTES: usize = 16 << 20;
 const GZIP_MAGIC: [u8; 2] = [0x1F, 0x8B];
 
+pub(super) fn decode(body: &[u8]) -> Result<Cow<'_, str>, Refusal> {
+    let cause = match encoding_rs::UTF_8.decode(body) {
+        (text, _, false) => return Ok(text),
+        _ if body.starts_with(&GZIP_MAGIC) => "the body is gzip: send it uncompressed",
+        _ => "the body is neither UTF-8 nor UTF-16 with a byte order mark",
+    };
+    Err(Refusal::BadRequest(cause.into()))
+}
+
 pub(crate) fn records<T: DeserializeOwned>(body: &[u8]) -> Result<Vec<T>, Refusal> {
-    if body.starts_with(&GZIP_MAGIC) {
-        return Err(Refusal::BadRequest(
-            "the body is gzip: send it uncompressed".into(),
-        ));
-    }
-    let body = text::as_utf8(body)
-        .ok_or_else(|| Refusal::BadRequest("the body is not valid UTF-16".into()))?;
+    let body = decode(body)?;
+    let body = body.as_bytes();
     if body.trim_ascii().is_empty() {
         return Err(Refusal::BadRequest("the body is empty".into()));
     }
     let mut records = Vec::new();
-    let mut values = serde_json::Deserializer::from_slice(&body).into_iter::<OneOrMany<T>>();
+    let mut values = serde_json::Deserializer::from_slice(body).into_iter::<OneOrMany<T>>();
     while let Some(value) = values.next() {
         match value {
             Ok(OneOrMany(more)) if records.is_empty() => records = more,
@@ -34,15 +39,19 @@ pub(crate) fn records<T: DeserializeOwned>(body: &[u8]) -> Result<Vec<T>, Refusa
             Err(error) => {
                 let start = values.byte_offset();
                 drop((records, values));
-                return Err(diagnose::<T>(&body, start, error));
+                return Err(locate_error::<T>(body, start, error));
             }
         }
     }
     Ok(records)
 }
 
-/// Finds the field at fault in the value at `start`. Tracking it on every body would be slow.
-fn diagnose<T: DeserializeOwned>(body: &[u8], start: usize, error: serde_json::Error) -> Refusal {
+/// Parses the value at `start` again to find the bad field. Tracking the path in every body is slow.
+fn locate_error<T: DeserializeOwned>(
+    body: &[u8],
+    start: usize,
+    error: serde_json::Error,
+) -> Refusal {
     let mut values = serde_json::Deserializer::from_slice(body).into_iter::<IgnoredAny>();
     let error = values.find_map(Result::err).unwrap_or(error);
     let (line, column) = (error.line(), error.column());
@@ -58,7 +67,7 @@ fn diagnose<T: DeserializeOwned>(body: &[u8], start: usize, error: serde_json::E
             column,
         };
     }
-    // It may quote most of the body, and the second reading makes another.
+    // The error may quote most of the body, so free it before the second parse makes another.
     drop(error);
     let mut value = serde_json::Deserializer::from_slice(body.get(start..).unwrap_or(body));
     let field = match serde_path_to_error::deserialize::<_, OneOrMany<T>>(&mut value) {

@@ -1,15 +1,15 @@
-//! Validating, holding and expiring what producers push.
+//! Decodes and validates the records that producers push.
 
 mod body;
 mod query;
 mod refusal;
-mod screen;
-mod snapshots;
-mod store;
+mod route;
+mod size;
+pub(crate) mod validate;
 
 pub(crate) use body::{MAX_BODY_BYTES, records};
 pub(crate) use query::origin;
 pub(crate) use refusal::Refusal;
-pub(crate) use screen::MaxValues;
-pub(crate) use snapshots::Snapshot;
-pub(crate) use store::{Limits, Store};
+pub(crate) use route::Route;
+pub(crate) use size::MaxValues;
+pub(crate) use validate::snapshots::Snapshot;

@@ -1,6 +1,6 @@
 //! What a request's query says about its producer.
 
-use super::Refusal;
+use super::refusal::Refusal;
 use crate::model::pushed::{Origin, Owner, Peer};
 use crate::model::status::is_source_name;
 use crate::model::text;
@@ -52,7 +52,7 @@ pub(crate) fn origin(query: &str, owner: Owner, pid: Option<u32>) -> Result<Orig
                 return Err(refuse("must be a GPU's UUID"));
             }
             "gpu" => {
-                origin.gpu = Some(printable(MAX_GPU_BYTES)?);
+                origin.gpu = Some(printable(MAX_GPU_BYTES)?.into());
                 continue;
             }
             "k8s_namespace_name" => &mut workload.namespace,

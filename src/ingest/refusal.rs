@@ -17,7 +17,7 @@ pub(crate) enum Refusal {
     #[error("the bearer token is missing or wrong")]
     Unauthorized,
     #[error(
-        "no such route: POST to /v1/devices, /v1/pressure, /v1/fragmentation, /v1/pools, /v1/reports, /v1/ooms or /v1/jobs"
+        "no such route: POST to /v1/devices, /v1/pressure, /v1/fragmentation, /v1/pools, /v1/reports, /v1/ooms, /v1/jobs or /v1/heartbeats"
     )]
     NoSuchRoute,
     #[error("only POST is allowed")]
@@ -42,7 +42,7 @@ pub(crate) enum Refusal {
     },
     #[error("{0}")]
     TooManyDevices(String),
-    /// Worth trying again.
+    /// The client should try again.
     #[error("{0}")]
     Unavailable(String),
 }
@@ -96,7 +96,7 @@ impl Refusal {
     }
 }
 
-/// Enough of `value` for any refusal. The whole may quote a body's text at six times its size.
+/// The first 1024 bytes of `value`. Formatted whole, it may quote a body at six times its size.
 pub(super) fn start_of(value: impl Display) -> String {
     struct Start(String);
 

@@ -1,42 +1,34 @@
-//! What became of the events that the agent accepted, and how its pushes fare.
+//! Counts of delivered and dropped events, and of OTLP requests.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+use serde::{Deserialize, Serialize};
+use strum::{EnumCount, IntoStaticStr, VariantArray};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, EnumCount, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub(crate) enum DropReason {
-    /// The receiver refused its content.
+    /// The receiver refused the event's content.
     Rejected,
-    /// Its entry in the spool failed its checksum, or was gone.
+    /// The event's entry in the spool failed its checksum, or was missing.
     Damaged,
-    /// One of the agent's own events found no room.
+    /// One of the agent's own events did not fit into the queue or the spool.
     Full,
-    /// Standard output or the disk failed before it was kept.
+    /// Standard output or the disk failed before the event was written.
     WriteFailed,
 }
 
-impl DropReason {
-    pub const ALL: [Self; 4] = [Self::Rejected, Self::Damaged, Self::Full, Self::WriteFailed];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Rejected => "rejected",
-            Self::Damaged => "damaged",
-            Self::Full => "full",
-            Self::WriteFailed => "write_failed",
-        }
-    }
-}
-
-/// Accepted = delivered + queued + dropped, which these methods keep true.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Ledger {
+/// The methods keep `accepted` equal to delivered + queued + dropped.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct EventCounts {
     pub accepted: u64,
     pub delivered: u64,
     pub queued: u64,
-    dropped: [u64; DropReason::ALL.len()],
+    dropped: [u64; DropReason::COUNT],
 }
 
-impl Ledger {
+impl EventCounts {
     pub fn dropped(&self, reason: DropReason) -> u64 {
         self.dropped[reason as usize]
     }
@@ -55,15 +47,9 @@ impl Ledger {
         self.queued -= events;
         self.dropped[reason as usize] += events;
     }
-
-    /// Events that were lost before they reached the queue.
-    pub fn drop_new(&mut self, events: u64, reason: DropReason) {
-        self.accept(events);
-        self.drop_queued(events, reason);
-    }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct SpoolUse {
     /// Unknown while the folder cannot be opened.
     pub bytes: Option<u64>,
@@ -72,21 +58,21 @@ pub(crate) struct SpoolUse {
 }
 
 /// The requests of one OTLP signal.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ExportCounts {
     pub requests: u64,
-    pub failures_by_reason: BTreeMap<&'static str, u64>,
-    /// Points or records that a partial success named as rejected.
+    pub failures_by_reason: BTreeMap<Cow<'static, str>, u64>,
+    /// Points or records that the receiver rejected in a partial success.
     pub rejected_items: u64,
-    /// Whether the last request got through. Unknown before the first.
+    /// Whether the last request succeeded. Unknown before the first.
     pub up: Option<bool>,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct DeliveryCounts {
-    pub events: Ledger,
-    /// `None` where events go to standard output.
+    pub events: EventCounts,
+    /// `None` if events go to standard output.
     pub spool: Option<SpoolUse>,
-    /// By signal, for those that are pushed.
-    pub exports: Vec<(&'static str, ExportCounts)>,
+    /// One entry for each signal that is pushed.
+    pub exports: Vec<(Cow<'static, str>, ExportCounts)>,
 }

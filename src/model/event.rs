@@ -1,43 +1,37 @@
-//! Something that happened, on its way to becoming a log record.
+//! An event, which is exported as an OTLP log record or as a line of JSON.
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
+use super::gpu::GpuId;
 use super::text;
 
 const MAX_BODY_BYTES: usize = 1024;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::IntoStaticStr)]
 pub(crate) enum EventName {
+    #[strum(serialize = "vramscope.debug.report")]
     DebugReport,
+    #[strum(serialize = "vramscope.debug.memory_error")]
     DebugMemoryError,
+    #[strum(serialize = "vramscope.debug.thread_error")]
     DebugThreadError,
+    #[strum(serialize = "vramscope.debug.stack_trace")]
     DebugStackTrace,
+    #[strum(serialize = "vramscope.debug.breakpoint_hit")]
     DebugBreakpointHit,
+    #[strum(serialize = "vramscope.debug.finding")]
     DebugFinding,
+    #[strum(serialize = "vramscope.gpu.xid")]
     GpuXid,
+    #[strum(serialize = "vramscope.gpu.state")]
     GpuState,
+    #[strum(serialize = "vramscope.host.oom_kill")]
     HostOomKill,
+    #[strum(serialize = "vramscope.pool.oom")]
     PoolOom,
+    #[strum(serialize = "vramscope.job.exit")]
     JobExit,
-}
-
-impl EventName {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::DebugReport => "vramscope.debug.report",
-            Self::DebugMemoryError => "vramscope.debug.memory_error",
-            Self::DebugThreadError => "vramscope.debug.thread_error",
-            Self::DebugStackTrace => "vramscope.debug.stack_trace",
-            Self::DebugBreakpointHit => "vramscope.debug.breakpoint_hit",
-            Self::DebugFinding => "vramscope.debug.finding",
-            Self::GpuXid => "vramscope.gpu.xid",
-            Self::GpuState => "vramscope.gpu.state",
-            Self::HostOomKill => "vramscope.host.oom_kill",
-            Self::PoolOom => "vramscope.pool.oom",
-            Self::JobExit => "vramscope.job.exit",
-        }
-    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -78,6 +72,7 @@ value_from! {
     usize => |number| Value::from(number as u64),
     f64 => Value::Float,
     String => Value::Text,
+    &GpuId => |id: &GpuId| Value::Text(id.to_string()),
     &str => |text: &str| Value::Text(text.to_owned()),
 }
 
@@ -87,11 +82,11 @@ impl<T: Into<Value>> From<Vec<T>> for Value {
     }
 }
 
-/// The sink that accepts an event gives it its `log.record.uid`.
+/// An event has no `log.record.uid` yet. It gets one when it is queued for export.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Event {
     pub name: EventName,
-    /// When it happened.
+    /// When the event happened.
     pub time: DateTime<Utc>,
     pub severity: Severity,
     /// One line for people.
@@ -110,7 +105,7 @@ impl Event {
         }
     }
 
-    /// A number that is not finite is unknown, and left out.
+    /// Adds an attribute, unless its value is a number that is not finite.
     pub fn with(mut self, key: &'static str, value: impl Into<Value>) -> Self {
         match value.into() {
             Value::Float(number) if !number.is_finite() => {}

@@ -1,15 +1,18 @@
 //! The host's memory, paging and stalls.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
-#[derive(Debug, Clone, Default)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Host {
     pub memory: Option<HostMemory>,
     pub paging: Option<Paging>,
     pub stalls: Option<Vec<Stall>>,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct HostMemory {
     pub total: u64,
     pub free: u64,
@@ -27,7 +30,7 @@ impl HostMemory {
 }
 
 /// Counters since boot. Each depends on the kernel's version and configuration.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Paging {
     pub minor_faults: Option<u64>,
     pub major_faults: Option<u64>,
@@ -38,19 +41,19 @@ pub(crate) struct Paging {
 }
 
 /// One line of a pressure stall (PSI) file.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Stall {
     /// `cpu`, `memory` or `io`.
-    pub resource: &'static str,
-    /// `some` tasks waited, or all did: `full`.
-    pub scope: &'static str,
+    pub resource: Cow<'static, str>,
+    /// `some` if at least one task waited, or `full` if all did.
+    pub scope: Cow<'static, str>,
     pub total: Duration,
-    /// The share of the last ten seconds.
+    /// The fraction of the last ten seconds that was spent stalled.
     pub recent_ratio: f64,
 }
 
 /// What the agent's own process uses.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct AgentProcess {
     pub cpu_seconds: Option<f64>,
     pub resident_bytes: Option<u64>,

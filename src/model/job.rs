@@ -3,17 +3,23 @@
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
+use super::gpu::GpuId;
 use super::oom::Explanation;
 
 pub(crate) const MAX_PIDS: usize = 1024;
 pub(crate) const MAX_GPUS: usize = 64;
+const SIGINT: i32 = 2;
 const SIGKILL: i32 = 9;
+const SIGTERM: i32 = 15;
 
-/// The record of `/v1/jobs`. It has either an exit code or a signal.
+/// The record of `/v1/jobs`, which has either an exit code or a signal. A heartbeat has neither,
+/// and is used as the job's end if the job vanishes.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct JobExit {
-    #[serde(deserialize_with = "super::timestamp::required")]
+    #[serde(deserialize_with = "crate::client::records::timestamp::required")]
     pub timestamp: DateTime<Utc>,
+    /// The sender's name for the job, which ties its end to its heartbeats.
+    pub id: Option<String>,
     pub duration_seconds: f64,
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
@@ -21,19 +27,19 @@ pub(crate) struct JobExit {
     pub executable: Option<String>,
     /// The job's first process. Every pid here is as the sender sees it.
     pub pid: Option<u32>,
-    /// Its other processes, as far as they are known.
+    /// The job's other processes, as far as they are known.
     #[serde(default)]
     pub pids: Vec<u32>,
-    /// The sender's own, which shows whether it and the agent number processes alike.
+    /// The sender's pid, which shows whether sender and agent share a PID namespace.
     pub sender_pid: Option<u32>,
     /// The sender is in the host's PID namespace.
     #[serde(default)]
     pub host_pids: bool,
-    /// The UUIDs of the GPUs that it used.
+    /// The UUIDs of the GPUs that the job used.
     #[serde(default)]
-    pub gpus: Vec<String>,
-    /// Why it failed, as far as the sender can tell.
-    pub finding: Option<Finding>,
+    pub gpus: Vec<GpuId>,
+    /// The sender's own verdict on a failed job.
+    pub finding: Option<JobVerdict>,
 }
 
 impl JobExit {
@@ -41,30 +47,24 @@ impl JobExit {
         self.exit_code != Some(0)
     }
 
-    /// By SIGKILL, itself or as a shell or a launcher passes that on.
+    /// Whether the job ended without anyone reporting how.
+    pub fn vanished(&self) -> bool {
+        self.exit_code.is_none() && self.signal.is_none()
+    }
+
+    /// Whether SIGKILL ended the job, or its exit code is how a shell or launcher reports SIGKILL.
     pub fn was_killed(&self) -> bool {
         self.first_process_was_killed()
             || matches!(self.exit_code, Some(code) if code == 128 + SIGKILL || code == 256 - SIGKILL)
     }
 
-    pub fn first_process_was_killed(&self) -> bool {
-        self.signal == Some(SIGKILL)
+    /// Whether SIGINT or SIGTERM ended the job, as when a user or a scheduler stops it.
+    pub fn was_stopped(&self) -> bool {
+        matches!(self.signal, Some(SIGINT | SIGTERM))
     }
 
-    /// Such as `python exited with status 1 after 2m 5s`.
-    pub fn describe(&self) -> String {
-        let name = self.executable.as_deref().unwrap_or("the job");
-        let end = match (self.signal_name(), self.exit_code) {
-            (Some(signal), _) => format!("was ended by {signal}"),
-            (None, Some(code)) => format!("exited with status {code}"),
-            (None, None) => "ended".to_owned(),
-        };
-        let time = match self.duration_seconds as u64 {
-            0..60 => format!("{:.1}s", self.duration_seconds),
-            seconds @ 60..3600 => format!("{}m {}s", seconds / 60, seconds % 60),
-            seconds => format!("{}h {}m", seconds / 3600, seconds / 60 % 60),
-        };
-        format!("{name} {end} after {time}")
+    pub fn first_process_was_killed(&self) -> bool {
+        self.signal == Some(SIGKILL)
     }
 
     pub fn signal_name(&self) -> Option<String> {
@@ -74,24 +74,22 @@ impl JobExit {
     }
 }
 
-/// A verdict on a job.
+/// A verdict on a job, as `/v1/jobs` takes and returns it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Finding {
+pub(crate) struct JobVerdict {
     #[serde(flatten)]
     pub explanation: Explanation,
-    /// The event is known to have hit this job, and not only to have happened near its end.
+    /// The cause is known to have hit this job, and did not only happen near its end.
     #[serde(default)]
     pub certain: bool,
 }
 
-/// What the kernel or the driver did to a job.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) enum JobFault {
-    OomKill { pid: u32, name: Option<String> },
-    Xid { xid: u32, gpu: Option<String> },
+/// How many OOM kills the kernel counted while a job ran.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum KillsDuringJob {
+    /// Of processes in the job's cgroup, whichever limit was reached.
+    InCgroup(u64),
+    /// Of any process, because the cgroup's count cannot be read.
+    OnHost(u64),
+    Unknown,
 }
-
-pub(crate) const HOST_OOM_ADVICE: [&str; 2] = [
-    "Give the job more host memory, such as with the container's limit or Slurm's --mem.",
-    "Or use less: fewer data-loading workers, less prefetching, smaller caches in RAM.",
-];

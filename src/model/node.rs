@@ -1,30 +1,35 @@
 //! Everything that is known about the node at one moment.
 
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
 use super::delivery::DeliveryCounts;
-use super::details::ReportCounts;
 use super::fault::FaultCounts;
 use super::gpu::Gpu;
 use super::host::{AgentProcess, Host};
 use super::oom::OomCounts;
 use super::pushed::{IngestCounts, Producer};
+use super::report::ReportCounts;
 use super::status::SourceStatus;
 use super::workload::Workloads;
 
-/// Nothing in it is stale: whoever hands over a reading has checked its age.
-#[derive(Debug, Clone, Default)]
+/// It holds no stale readings, because each source checks their age as it hands them over.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Node {
+    /// When the readings were gathered.
+    pub time: DateTime<Utc>,
     pub sources: Vec<SourceStatus>,
     pub host: Host,
     pub gpus: Vec<Gpu>,
     /// NVIDIA GPUs on the PCI bus, whether or not a driver has them.
     pub nvidia_pci_devices: Option<u32>,
     pub workloads: Workloads,
-    /// `None` for a single sample, which watches nothing and takes no requests.
+    /// `None` under `once` and `doctor`, which watch no faults and take no requests.
     pub activity: Option<Activity>,
 }
 
 /// What a running agent has seen and done.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Activity {
     pub producers: Vec<Producer>,
     pub ingest: IngestCounts,

@@ -1,29 +1,53 @@
-//! What producers have pushed, and who they are.
+//! Pushed records and their producers.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::device::DeviceSnapshot;
-use super::memory::{MemoryFragmentationSnapshot, MemoryPressureSnapshot};
-use super::pool::PoolStats;
+use serde::{Deserialize, Serialize};
+
+use super::gpu::GpuId;
 use super::workload::Workload;
+use crate::client::records::device::DeviceSnapshot;
+use crate::client::records::memory::{MemoryFragmentationSnapshot, MemoryPressureSnapshot};
+use crate::client::records::pool::PoolStats;
 
-/// The part of a producer's identity that it cannot choose.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// The part of a producer's identity that the kernel supplies.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) enum Peer {
     User(u32),
     Address(IpAddr),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Owner {
     pub peer: Peer,
     /// From the kernel on the socket; as stated by the client on TCP.
     pub workload: Workload,
 }
 
+/// Who a limit applies to. Every quota counts under this key.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct QuotaKey {
+    pub peer: Peer,
+    pub workload: Workload,
+}
+
 impl Owner {
+    /// The key leaves out a TCP client's workload, because the client can state any.
+    pub fn quota_key(&self) -> QuotaKey {
+        let workload = match self.peer {
+            Peer::User(_) => self.workload.clone(),
+            Peer::Address(_) => Workload::default(),
+        };
+        QuotaKey {
+            peer: self.peer,
+            workload,
+        }
+    }
+
     /// The owner under its attribute names, for labels and events alike.
     pub fn attributes(&self) -> impl Iterator<Item = (&'static str, String)> {
         let peer = match self.peer {
@@ -41,47 +65,47 @@ pub(crate) struct Origin {
     pub owner: Owner,
     pub source: String,
     /// The UUID that the producer gave for its device.
-    pub gpu: Option<String>,
+    pub gpu: Option<GpuId>,
     /// The peer's process id in the agent's PID namespace, if it has one there.
     pub pid: Option<u32>,
 }
 
 /// One of an owner's sources, with its live records.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Producer {
     pub owner: Arc<Owner>,
     pub source: String,
-    /// Each with its `device` label.
+    /// The records of each device, under its `device` label.
     pub devices: Vec<(String, PushedDevice)>,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct PushedDevice {
     pub snapshot: Option<Arc<Pushed<DeviceSnapshot>>>,
     pub pressure: Option<Arc<Pushed<MemoryPressureSnapshot>>>,
-    pub layout: Option<Arc<Pushed<Layout>>>,
+    pub fragmentation: Option<Arc<Pushed<Fragmentation>>>,
     pub pool: Option<Arc<Pushed<PoolStats>>>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Pushed<T> {
     pub record: T,
-    pub gpu: Option<String>,
-    /// On the agent's monotonic clock.
-    pub arrived: std::time::Instant,
+    pub gpu: Option<GpuId>,
+    /// The time since the agent started, on its monotonic clock.
+    pub arrived: Duration,
 }
 
 /// The upper bound of each class of free blocks but the last, which has none.
 pub(crate) const BLOCK_CLASS_BOUNDS: [usize; 5] = [64 << 10, 1 << 20, 16 << 20, 256 << 20, 1 << 30];
 
 /// A fragmentation record with its list of blocks, which can be millions long, counted by class.
-#[derive(Debug)]
-pub(crate) struct Layout {
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Fragmentation {
     pub snapshot: MemoryFragmentationSnapshot,
     pub free_blocks: Option<[u64; BLOCK_CLASS_BOUNDS.len() + 1]>,
 }
 
-impl From<MemoryFragmentationSnapshot> for Layout {
+impl From<MemoryFragmentationSnapshot> for Fragmentation {
     fn from(mut snapshot: MemoryFragmentationSnapshot) -> Self {
         let free_blocks = snapshot.free_block_distribution.take().map(|sizes| {
             let mut counts = [0; BLOCK_CLASS_BOUNDS.len() + 1];
@@ -98,10 +122,10 @@ impl From<MemoryFragmentationSnapshot> for Layout {
 }
 
 /// What ingest has done since the agent started.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct IngestCounts {
-    pub accepted_by_kind: BTreeMap<&'static str, u64>,
-    pub refused_by_reason: BTreeMap<&'static str, u64>,
-    /// Records that were older than the one held.
+    pub accepted_by_kind: BTreeMap<Cow<'static, str>, u64>,
+    pub refused_by_reason: BTreeMap<Cow<'static, str>, u64>,
+    /// Records that were ignored because a newer one was stored.
     pub outdated: u64,
 }

@@ -1,11 +1,15 @@
 //! Whether a source works, and if not, why.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
-/// The agent's own sources, and what each gives.
-const SOURCES: [(&str, &str); 8] = [
-    ("nvml", "NVIDIA GPUs"),
-    ("amdgpu", "AMD GPUs"),
+use serde::{Deserialize, Serialize};
+use strum::IntoEnumIterator;
+
+use super::gpu::Vendor;
+
+/// The name and the purpose of each source that is not a GPU vendor's.
+const OTHER_SOURCES: [(&str, &str); 6] = [
     ("host", "host memory and swap"),
     ("vmstat", "paging and OOM-kill counters"),
     ("psi", "pressure stalls"),
@@ -14,22 +18,27 @@ const SOURCES: [(&str, &str); 8] = [
     ("cgroups", "host memory of GPU workloads"),
 ];
 
-pub(crate) fn is_source_name(name: &str) -> bool {
-    SOURCES
-        .iter()
-        .any(|(own, _)| own.eq_ignore_ascii_case(name))
+fn sources() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let of_vendors = Vendor::iter().map(Vendor::source_and_purpose);
+    of_vendors.chain(OTHER_SOURCES)
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub(crate) fn is_source_name(name: &str) -> bool {
+    sources().any(|(own, _)| own.eq_ignore_ascii_case(name))
+}
+
+#[derive(
+    Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, thiserror::Error,
+)]
 #[error("{reason}")]
-pub(crate) struct Problem {
-    /// The machine has nothing for the source to read, which is no fault.
+pub(crate) struct SourceProblem {
+    /// The machine has nothing for the source to read, which is not a failure.
     pub absent: bool,
     pub reason: String,
     pub remedy: Option<String>,
 }
 
-impl Problem {
+impl SourceProblem {
     pub fn absent(reason: impl Into<String>) -> Self {
         Self {
             absent: true,
@@ -51,22 +60,22 @@ impl Problem {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SourceStatus {
-    pub name: &'static str,
+    pub name: Cow<'static, str>,
     /// `None` while the source works.
-    pub problem: Option<Problem>,
-    /// Since its last good sample, if it ever had one.
+    pub problem: Option<SourceProblem>,
+    /// The time since the source's last successful sample, if it has had one.
     pub age: Option<Duration>,
-    /// Values dropped because they cannot be true.
+    /// How many implausible values were dropped.
     pub implausible: u64,
     /// Why a source that works leaves something out.
-    pub caveats: Vec<Problem>,
+    pub caveats: Vec<SourceProblem>,
 }
 
 impl SourceStatus {
     pub fn purpose(&self) -> &'static str {
-        let source = SOURCES.iter().find(|(name, _)| *name == self.name);
+        let source = sources().find(|(name, _)| *name == self.name);
         source.map_or("", |(_, purpose)| purpose)
     }
 

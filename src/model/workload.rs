@@ -1,12 +1,15 @@
-//! Who a process or a GPU works for.
+//! The pod, container or Slurm job that a process or a GPU belongs to.
 
 use std::sync::Arc;
 
-use super::gpu::PciAddress;
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use super::gpu::{GpuId, PciAddress};
 use super::host::Stall;
 
-/// Each part is there only where it is certain.
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// A field is set only if its value is certain.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Workload {
     pub namespace: Option<String>,
     pub pod: Option<String>,
@@ -26,12 +29,21 @@ impl Workload {
         }
     }
 
-    /// A container's pod. Any other workload stays as it is.
+    /// The pod of a container. Any other workload is returned unchanged.
     pub fn without_container(&self) -> Self {
         Self {
             container: None,
             ..self.clone()
         }
+    }
+
+    /// Whether the two are the same, or are a pod and one of its containers. The default workload
+    /// means "unknown", and overlaps nothing.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        *self != Self::default()
+            && (self == other
+                || *self == other.without_container()
+                || self.without_container() == *other)
     }
 
     /// The known parts under their attribute names, for labels and events alike.
@@ -49,7 +61,7 @@ impl Workload {
 }
 
 /// A process on this node.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ProcessInfo {
     pub pid: u32,
     /// The executable's name, never the command line.
@@ -58,36 +70,46 @@ pub(crate) struct ProcessInfo {
 }
 
 /// Which workloads hold GPUs, and what they use of the host.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Workloads {
-    pub allocations: Arc<[Allocation]>,
-    /// No workload is there twice, or inside another.
+    pub allocations: Arc<[GpuAllocation]>,
+    /// No workload is listed twice, or inside another.
     pub host_use: Arc<[(Workload, HostUse)]>,
+    /// No kill is counted twice. A workload stays listed for a while after its last kill.
+    pub oom_kills: Arc<[(Workload, KillCount)]>,
+}
+
+/// A workload's OOM kills, over all restarts of its container.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct KillCount {
+    pub count: u64,
+    /// `None` if all the kills happened before the agent started.
+    pub last: Option<DateTime<Utc>>,
 }
 
 /// The kubelet has given a device to a container.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Allocation {
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct GpuAllocation {
     pub workload: Workload,
     pub device: DeviceName,
 }
 
-/// A GPU or a MIG instance, by what the kubelet's id for it tells.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+/// A GPU or a MIG instance, as the kubelet's id identifies it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum DeviceName {
     Gpu(GpuName, Option<InstanceName>),
-    MigUuid(String),
+    MigUuid(GpuId),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum GpuName {
-    Uuid(String),
+    Uuid(GpuId),
     /// The N of `/dev/nvidiaN`.
     Minor(u32),
     Pci(PciAddress),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum InstanceName {
     /// A GPU instance, and perhaps one of its compute instances.
     Ids(u32, Option<u32>),
@@ -95,14 +117,14 @@ pub(crate) enum InstanceName {
     Placed { profile: String, start: u32 },
 }
 
-/// What a workload's cgroup says. Each figure depends on the kernel and its controllers.
-#[derive(Debug, Clone, Default)]
+/// A workload's use of host resources, from its cgroup. Which figures exist depends on the kernel
+/// and its controllers.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct HostUse {
     pub usage: Option<u64>,
     /// Usage less the file cache that the kernel would drop first.
     pub working_set: Option<u64>,
-    /// `None` also where there is no limit.
+    /// `None` if the limit is unknown or there is none.
     pub limit: Option<u64>,
-    pub oom_kills: Option<u64>,
     pub stalls: Vec<Stall>,
 }

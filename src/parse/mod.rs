@@ -1,6 +1,7 @@
-//! Bytes to model: debugging tools' logs, kernel lines, and allocators' snapshots and messages.
+//! Bytes to facts: tools' logs, kernel lines, allocators' snapshots and out-of-memory messages.
 
-pub(crate) mod allocator;
 pub(crate) mod kernel;
 pub(crate) mod lines;
+pub(crate) mod oom;
+pub(crate) mod snapshot;
 pub(crate) mod tools;

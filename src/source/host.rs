@@ -1,58 +1,61 @@
 //! The host's memory, paging counters and stalls, and the agent's own process.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use procfs::process::Process;
 use procfs::{FromRead, VmStat};
 use rustix::process::{Resource, getrlimit};
 
-use super::SourceConfig;
-use super::health::Health;
+use super::files;
+use super::interface::{Source, SourceContext};
 use super::poller::Poller;
-use crate::model::host::{AgentProcess, Host, HostMemory, Paging, Stall};
-use crate::model::status::Problem;
-use crate::swap::SwapMeter;
+use super::status::StatusTracker;
+use crate::client::swap::SwapMeter;
+use crate::model::host::{AgentProcess, HostMemory, Paging, Stall};
+use crate::model::node::Node;
+use crate::model::status::SourceProblem;
 
-pub(crate) struct HostSource {
+struct HostSource {
     memory: Poller<HostMemory>,
     paging: Poller<Paging>,
     stalls: Poller<Vec<Stall>>,
 }
 
-impl HostSource {
-    pub fn start(config: &SourceConfig) -> io::Result<Self> {
-        let mut meter = SwapMeter::default();
-        let (vmstat, pressure) = (config.procfs.join("vmstat"), config.procfs.join("pressure"));
-        Ok(Self {
-            memory: Poller::start("host", config.interval, move |_| read_memory(&mut meter))?,
-            paging: Poller::start("vmstat", config.interval, move |_| read_paging(&vmstat))?,
-            stalls: Poller::start("psi", config.interval, move |_| read_host_stalls(&pressure))?,
-        })
-    }
+pub(super) fn start(context: &SourceContext) -> io::Result<Arc<dyn Source>> {
+    let interval = context.config.interval;
+    let vmstat = context.config.procfs.join("vmstat");
+    let pressure = context.config.procfs.join("pressure");
+    let mut meter = SwapMeter::default();
+    Ok(Arc::new(HostSource {
+        memory: Poller::start("host", interval, move |_| read_memory(&mut meter))?,
+        paging: Poller::start("vmstat", interval, move |_| read_paging(&vmstat))?,
+        stalls: Poller::start("psi", interval, move |_| read_host_stalls(&pressure))?,
+    }))
+}
 
-    pub fn latest(&self) -> Host {
-        Host {
-            memory: self.memory.latest(),
-            paging: self.paging.latest(),
-            stalls: self.stalls.latest(),
-        }
-    }
-
-    pub fn health(&self) -> [&Health; 3] {
-        [
-            self.memory.health(),
-            self.paging.health(),
-            self.stalls.health(),
+impl Source for HostSource {
+    fn trackers(&self) -> Vec<&StatusTracker> {
+        vec![
+            &self.memory.tracker,
+            &self.paging.tracker,
+            &self.stalls.tracker,
         ]
+    }
+
+    fn fill(&self, node: &mut Node) {
+        node.host.memory = self.memory.latest();
+        node.host.paging = self.paging.latest();
+        node.host.stalls = self.stalls.latest();
     }
 }
 
-fn read_memory(meter: &mut SwapMeter) -> Result<HostMemory, Problem> {
+fn read_memory(meter: &mut SwapMeter) -> Result<HostMemory, SourceProblem> {
     let (system, swap_delta) = meter.sample().map_err(|error| {
-        Problem::failed(format!("cannot read /proc/meminfo: {error}"))
+        SourceProblem::failed(format!("cannot read /proc/meminfo: {error}"))
             .remedy("mount procfs at /proc, without subset=pid")
     })?;
     Ok(HostMemory {
@@ -65,9 +68,9 @@ fn read_memory(meter: &mut SwapMeter) -> Result<HostMemory, Problem> {
     })
 }
 
-fn read_paging(path: &Path) -> Result<Paging, Problem> {
+fn read_paging(path: &Path) -> Result<Paging, SourceProblem> {
     let unreadable = |cause: &dyn std::fmt::Display| {
-        Problem::failed(format!("cannot read {}: {cause}", path.display()))
+        SourceProblem::failed(format!("cannot read {}: {cause}", path.display()))
             .remedy("point --path.procfs at the host's /proc")
     };
     let file = File::open(path).map_err(|error| unreadable(&error))?;
@@ -86,55 +89,54 @@ fn read_paging(path: &Path) -> Result<Paging, Problem> {
     })
 }
 
-fn read_host_stalls(folder: &Path) -> Result<Vec<Stall>, Problem> {
-    let (mut stalls, mut failure) = (Vec::new(), None);
-    for resource in ["cpu", "memory", "io"] {
-        match read_stalls(&folder.join(resource), resource) {
-            Ok(lines) => stalls.extend(lines),
-            Err(error) => failure = Some(error),
+fn read_host_stalls(folder: &Path) -> Result<Vec<Stall>, SourceProblem> {
+    let mut stalls = read_stalls(folder, "").map_err(|error| {
+        let reason = format!("cannot read {}: {error}", folder.display());
+        match error.kind() {
+            ErrorKind::NotFound | ErrorKind::Unsupported => SourceProblem::absent(reason).remedy(
+                "stall figures need Linux 4.20 or later, and on some kernels the boot option psi=1",
+            ),
+            _ => SourceProblem::failed(reason),
         }
-    }
-    // For the whole host this line is undefined, and the kernel prints zeros.
-    stalls.retain(|stall| (stall.resource, stall.scope) != ("cpu", "full"));
-    match failure {
-        Some(error) if stalls.is_empty() => {
-            let reason = format!("cannot read {}: {error}", folder.display());
-            Err(match error.kind() {
-                ErrorKind::NotFound | ErrorKind::Unsupported => Problem::absent(reason)
-                    .remedy("stall figures need Linux 4.20 or later, and on some kernels the boot option psi=1"),
-                _ => Problem::failed(reason),
-            })
-        }
-        _ => Ok(stalls),
-    }
+    })?;
+    // For the whole host the CPU's `full` line is undefined, and the kernel prints zeros.
+    stalls.retain(|stall| (&*stall.resource, &*stall.scope) != ("cpu", "full"));
+    Ok(stalls)
 }
 
-/// Reads one PSI file, the host's or a cgroup's. Before Linux 5.13 the CPU's has a single line.
-pub(super) fn read_stalls(path: &Path, resource: &'static str) -> io::Result<Vec<Stall>> {
+/// Reads the PSI files of the host or of a cgroup. It fails only if none of them can be read.
+pub(super) fn read_stalls(folder: &Path, extension: &str) -> io::Result<Vec<Stall>> {
+    let [cpu, memory, io] = ["cpu", "memory", "io"].map(|resource| {
+        read_stall_file(&folder.join(resource).with_extension(extension), resource)
+    });
+    if cpu.is_err() && memory.is_err() {
+        return io;
+    }
+    Ok([cpu, memory, io].into_iter().flatten().flatten().collect())
+}
+
+/// Before Linux 5.13 the CPU's file has one line.
+fn read_stall_file(path: &Path, resource: &'static str) -> io::Result<Vec<Stall>> {
     let stall = |line: &str| {
-        let scope = ["some", "full"]
-            .into_iter()
-            .find(|scope| line.starts_with(scope))?;
+        let mut scopes = ["some", "full"].into_iter();
+        let scope = scopes.find(|scope| line.starts_with(scope))?;
         let record = procfs::parse_pressure_record(line).ok()?;
         Some(Stall {
-            resource,
-            scope,
+            resource: resource.into(),
+            scope: scope.into(),
             total: Duration::from_micros(record.total),
             // The kernel prints a percentage with two decimals, which the parser holds as an f32.
             recent_ratio: (f64::from(record.avg10) * 100.0).round() / 1e4,
         })
     };
-    let stalls: Vec<Stall> = fs::read_to_string(path)?
-        .lines()
-        .filter_map(stall)
-        .collect();
+    let stalls: Vec<Stall> = files::text(path)?.lines().filter_map(stall).collect();
     if stalls.is_empty() {
         return Err(io::Error::other("not a pressure stall file"));
     }
     Ok(stalls)
 }
 
-/// Always from the agent's own `/proc`, where no read can hang.
+/// Always reads the agent's own `/proc`, where no read can hang.
 pub(crate) fn agent_process() -> AgentProcess {
     let Ok(process) = Process::myself() else {
         return AgentProcess::default();

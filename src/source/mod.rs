@@ -1,21 +1,24 @@
-//! Reading the machine. A source samples on its own clock and knows no metric name.
+//! Reading the machine. A source samples on its own thread and knows no metric name.
+//!
+//! `interface` has the trait that every source implements, and `list` has the sources.
 
-pub(crate) mod amdgpu;
-pub(crate) mod health;
+mod file_watcher;
+mod files;
+pub(crate) mod gpu;
 pub(crate) mod host;
-pub(crate) mod kmsg;
-pub(crate) mod nvml;
-pub(crate) mod poller;
+mod interface;
+mod kmsg;
+pub(crate) mod list;
+mod poller;
+mod status;
 pub(crate) mod workload;
 
-use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
+use std::{io, thread};
 
-use rustix::io::Errno;
-
-/// Where the sources read, and how often. An empty path turns off what reads it.
-#[derive(Debug, Clone)]
+/// Where the sources read, and how often. An empty path turns off the source that reads it.
+#[derive(Debug, Clone, Default)]
 pub(crate) struct SourceConfig {
     pub interval: Duration,
     pub nvml_library: PathBuf,
@@ -27,12 +30,12 @@ pub(crate) struct SourceConfig {
     pub kubelet_socket: PathBuf,
 }
 
-/// `None` if the file, or its process or cgroup, is not there. Any other failure says nothing of
-/// what is there, so it must not count as empty.
-fn unless_gone<T>(read: io::Result<T>) -> io::Result<Option<T>> {
-    read.map(Some)
-        .or_else(|error| match Errno::from_io_error(&error) {
-            Some(Errno::NOENT | Errno::SRCH | Errno::NODEV) => Ok(None),
-            _ => Err(error),
-        })
+/// How long a sample stays valid: until the next one is due, and three seconds more.
+fn sample_lifetime(interval: Duration) -> Duration {
+    interval.saturating_add(Duration::from_secs(3))
+}
+
+fn spawn_thread(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    let builder = thread::Builder::new().name(name.into());
+    builder.spawn(work).map(drop)
 }

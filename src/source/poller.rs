@@ -1,66 +1,68 @@
-//! Runs a read on a thread of its own, so that one that hangs costs only its own series.
+//! Repeats a read on a thread of its own, so that a read that hangs affects no other source.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use super::health::{self, Health};
-use crate::model::status::Problem;
+use super::status::StatusTracker;
+use super::{sample_lifetime, spawn_thread};
+use crate::model::status::SourceProblem;
 use crate::sync::Lock;
 
-/// The least time between looks for something that the machine does not have.
+/// The shortest time between attempts to read something that the machine does not have.
 const ABSENT_RETRY: Duration = Duration::from_secs(5);
 
 /// The latest result of a repeated read. The thread ends after the poller is dropped.
-pub(crate) struct Poller<T> {
+pub(super) struct Poller<T> {
+    pub tracker: Arc<StatusTracker>,
+    interval: Duration,
+    /// The latest sample, and when its read began.
     latest: Arc<Mutex<Option<(Instant, T)>>>,
-    lifetime: Duration,
-    health: Health,
 }
 
 impl<T: Clone + Send + 'static> Poller<T> {
+    /// A poller that never reads, because the path given by `flag` is empty.
+    pub fn turned_off(name: &'static str, flag: &str) -> Self {
+        Self {
+            tracker: StatusTracker::turned_off(name, format!("turned off by an empty {flag}")),
+            interval: Duration::MAX,
+            latest: Arc::default(),
+        }
+    }
+
     pub fn start(
         name: &'static str,
         interval: Duration,
-        mut read: impl FnMut(&Health) -> Result<T, Problem> + Send + 'static,
+        mut read: impl FnMut(&StatusTracker) -> Result<T, SourceProblem> + Send + 'static,
     ) -> io::Result<Self> {
-        let lifetime = health::lifetime(interval);
         let poller = Self {
+            tracker: StatusTracker::new(name, interval),
+            interval,
             latest: Arc::default(),
-            lifetime,
-            health: Health::new(name, lifetime),
         };
-        let (latest, health) = (Arc::downgrade(&poller.latest), poller.health.clone());
-        thread::Builder::new().name(name.into()).spawn(move || {
-            loop {
+        let tracker = poller.tracker.clone();
+        let latest = Arc::downgrade(&poller.latest);
+        spawn_thread(name, move || {
+            while let Some(latest) = latest.upgrade() {
                 let started = Instant::now();
-                let (sample, outcome) = match read(&health) {
-                    Ok(sample) => (Some((started, sample)), Ok(())),
-                    Err(problem) => (None, Err(problem)),
-                };
-                let pause = match &outcome {
+                let result = read(&tracker);
+                let pause = match &result {
                     Err(problem) if problem.absent => interval.max(ABSENT_RETRY),
                     _ => interval,
                 };
-                match latest.upgrade() {
-                    Some(latest) => *latest.locked() = sample,
-                    None => return,
-                }
-                health.report(outcome);
+                let problem = result.as_ref().err().cloned();
+                *latest.locked() = result.ok().map(|sample| (started, sample));
+                tracker.report(problem.map_or(Ok(()), Err));
                 thread::sleep(pause.saturating_sub(started.elapsed()));
             }
         })?;
         Ok(poller)
     }
 
-    /// `None` if the last read failed or is too old.
+    /// `None` if the last read failed or has expired.
     pub fn latest(&self) -> Option<T> {
         let latest = self.latest.locked();
-        let (taken, sample) = latest.as_ref()?;
-        (taken.elapsed() <= self.lifetime).then(|| sample.clone())
-    }
-
-    pub fn health(&self) -> &Health {
-        &self.health
+        let (started, sample) = latest.as_ref()?;
+        (started.elapsed() <= sample_lifetime(self.interval)).then(|| sample.clone())
     }
 }

@@ -2,6 +2,7 @@
 
 use std::net::TcpListener;
 
+use crate::support::standin::Scenario;
 use crate::support::{Scrape, Setup, outcome, vramscope, write_file};
 
 #[test]
@@ -132,4 +133,60 @@ fn completions_know_the_commands_and_flags() {
             "{shell}"
         );
     }
+}
+
+#[test]
+fn doctor_takes_the_log_level_before_or_after_its_name() {
+    let scenario = Scenario::new("gpu 0");
+    let doctor = Setup::new().gpus(&scenario).command("doctor");
+    for (args, logs) in [
+        (&["doctor"][..], false),
+        (&["doctor", "--log.level", "debug"], true),
+        (&["--log.level", "debug", "doctor"], true),
+        (
+            &[
+                "--state-dir",
+                "once",
+                "--log.level=debug",
+                "doctor",
+                "--interval",
+                "1s",
+            ],
+            true,
+        ),
+    ] {
+        let mut command = vramscope();
+        command.envs(
+            doctor
+                .get_envs()
+                .filter_map(|(name, value)| Some((name, value?))),
+        );
+        let (_, report, log) = outcome(command.args(args));
+        assert!(report.contains("NVIDIA GPUs"), "{args:?}: {report}{log}");
+        assert_eq!(log.contains(" DEBUG "), logs, "{args:?}: {log}");
+    }
+}
+
+#[test]
+fn a_bad_flag_before_the_command_is_named() {
+    let (code, _, error) = outcome(vramscope().args(["--log.level", "bad", "doctor"]));
+    assert!(
+        code == Some(2) && error.contains("expected error, warn"),
+        "{error}"
+    );
+}
+
+#[test]
+fn doctor_names_the_dcgm_fields_that_are_left_out() {
+    let setup = Setup::new();
+    let counters = setup.path("counters.csv");
+    write_file(
+        &counters,
+        "DCGM_FI_DEV_GPU_TEMP, gauge, a\nDCGM_FI_DEV_NVSWITCH_LINK_FLIT_ERRORS, counter, b\n",
+    );
+    let (_, report, _) = outcome(setup.command("doctor").arg("--dcgm.counters").arg(counters));
+    assert!(
+        report.contains("DCGM_FI_DEV_NVSWITCH_LINK_FLIT_ERRORS is left out"),
+        "{report}"
+    );
 }

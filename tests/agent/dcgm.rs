@@ -19,7 +19,7 @@ fn families(scrape: &Scrape) -> Vec<&str> {
         .collect()
 }
 
-fn settled(setup: &Setup) -> Scrape {
+fn scrape_after_two_samples(setup: &Setup) -> Scrape {
     let slow = [
         "vramscope_gpu_nvlink_data_rate_bytes_per_second",
         "vramscope_gpu_activity_ratio",
@@ -36,7 +36,7 @@ fn settled(setup: &Setup) -> Scrape {
 #[test]
 fn the_default_fields_have_dcgms_units_and_labels() {
     let scenario = Scenario::named("everything");
-    let scrape = settled(&Setup::new().gpus(&scenario).arg("--dcgm"));
+    let scrape = scrape_after_two_samples(&Setup::new().gpus(&scenario).arg("--dcgm"));
     assert_eq!(families(&scrape).len(), 25);
     let labels = r#"gpu="0",UUID="GPU-00000000-0000-0000-0000-000000000000",pci_bus_id="00000000:0A:00.0",device="nvidia0",modelName="NVIDIA H100 80GB HBM3",Hostname="test-node",DCGM_FI_DRIVER_VERSION="590.48.01""#;
     assert!(
@@ -72,7 +72,7 @@ fn the_default_fields_have_dcgms_units_and_labels() {
     assert_eq!(
         scrape.all(r#"DCGM_FI_DEV_GPU_TEMP{gpu="2"}"#).len(),
         4,
-        "each instance repeats its GPU's"
+        "each instance repeats its GPU's temperature"
     );
     let native = scrape.get(r#"hw_energy_joules_total{device="0"}"#).unwrap();
     assert_eq!(
@@ -104,11 +104,11 @@ fn a_counters_file_gives_names_types_and_help_as_written() {
     let (scenario, folder) = (Scenario::named("everything"), Setup::new());
     write_file(
         folder.path("counters.csv"),
-        "\u{feff}# Clocks,,\r\n\r\n\
+        "\u{feff}sep=;\r\n# Clocks,,\r\n\r\n\
          DCGM_FI_DEV_GPU_TEMP_CELSIUS ,\tGauge, \"Heat, in C\"\r\n\
          dcgm_fb_used;counter;old name, with a comma;;\r\n\
          DCGM_FI_DEV_BOARD_LIMIT_VIOLATION\tcounter\tns\r\n\
-         DCGM_FI_DEV_CLOCKS_EVENT_REASONS, gauge, bits\r\n\
+         DCGM_FI_DEV_CLOCKS_EVENT_REASONS\t, gauge, bits\r\n\
          DCGM_FI_DEV_PCIE_TX_THROUGHPUT, counter, gone from DCGM\r\n\
          DCGM_FI_DEV_PCIE_TX_THROUGHPUT, counter, twice\r\n\
          DCGM_FI_DEV_MINOR_NUMBER, label, minor",
@@ -172,8 +172,8 @@ fn a_malformed_line_is_an_error_with_its_number() {
 #[ignore = "needs VRAMSCOPE_SAMPLES"]
 fn dcgm_exporters_own_files_are_served_whole() {
     let scenario = Scenario::named("everything");
-    let ours = settled(&Setup::new().gpus(&scenario).arg("--dcgm"));
-    let theirs = settled(&with_counters(
+    let ours = scrape_after_two_samples(&Setup::new().gpus(&scenario).arg("--dcgm"));
+    let theirs = scrape_after_two_samples(&with_counters(
         &sample("dcgm/default-counters.csv"),
         &scenario,
     ));

@@ -6,11 +6,12 @@ use std::io::{self, BufRead, BufReader, PipeReader, Write};
 use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
 
 use chrono::{DateTime, Utc};
 use rustix::fs::OFlags;
-use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, prlimit};
 use serde_json::json;
 
 use crate::support::standin::Scenario;
@@ -103,19 +104,27 @@ fn with_its_output_blocked_it_goes_on_sampling_and_owns_up_to_dropped_lines() {
     assert!(reading.join().unwrap().parse::<u64>().unwrap() >= 1);
 }
 
-fn with_shifting_clock(setup: Setup) -> Setup {
-    let (library, shift) = (setup.path("clock.so"), setup.path("shift"));
+/// Compiles a fixture and loads it into the agent.
+fn preloading(source: &str) -> Setup {
+    let setup = Setup::new();
+    let library = setup.path("preload.so");
     let mut compiler = Command::new("cc");
     compiler.args(["-shared", "-fPIC", "-o"]).arg(&library);
-    let status = compiler.arg(fixture("holding-up/clock.c")).status();
+    let status = compiler.arg(fixture("holding-up").join(source)).status();
     assert!(status.unwrap().success());
-    setup.env("LD_PRELOAD", library).env("CLOCK_SHIFT", shift)
+    setup.env("LD_PRELOAD", library)
+}
+
+fn with_shifting_clock() -> Setup {
+    let setup = preloading("clock.c");
+    let shift = setup.path("shift");
+    setup.env("CLOCK_SHIFT", shift)
 }
 
 #[test]
 fn a_clock_that_jumps_neither_stops_sampling_nor_expires_records() {
     let scenario = Scenario::new("gpu 0");
-    let setup = with_shifting_clock(Setup::new()).arg("--ingest.ttl=1h");
+    let setup = with_shifting_clock().arg("--ingest.ttl=1h");
     let agent = setup.gpus(&scenario).start();
     agent.push("/v1/pressure", fixture_text("records/pressure.full.json"));
     for (jump, shift) in [YEAR, -YEAR, 0].into_iter().enumerate() {
@@ -139,7 +148,7 @@ fn a_clock_that_jumps_neither_stops_sampling_nor_expires_records() {
 #[test]
 fn a_clock_that_jumps_back_keeps_nothing_alive() {
     let scenario = Scenario::new("gpu 0 temperature=50");
-    let setup = with_shifting_clock(Setup::new()).arg("--ingest.ttl=2s");
+    let setup = with_shifting_clock().arg("--ingest.ttl=2s");
     let agent = setup.gpus(&scenario).start();
     agent.expect(TEMPERATURE, 50.0);
     agent.push("/v1/pressure", fixture_text("records/pressure.full.json"));
@@ -232,11 +241,69 @@ fn long_labels_take_more_of_the_store() {
 
 #[test]
 #[cfg(target_env = "gnu")]
-fn it_sets_the_heap_thresholds_that_the_user_has_not_and_keeps_its_name() {
-    let agent = Setup::new().env("MALLOC_TRIM_THRESHOLD_", "77777").start();
-    let read = |file| fs::read(format!("/proc/{}/{file}", agent.pid())).unwrap();
-    let environment = String::from_utf8_lossy(&read("environ")).into_owned();
-    assert!(environment.contains("MALLOC_MMAP_THRESHOLD_="));
-    assert!(environment.contains("MALLOC_TRIM_THRESHOLD_=77777\0"));
-    assert_eq!(read("comm"), b"vramscope\n");
+fn it_sets_the_heap_thresholds_that_the_user_has_not() {
+    let agent = preloading("mallopt.c")
+        .env("MALLOC_TRIM_THRESHOLD_", "77777")
+        .start();
+    let log = agent.log();
+    let calls: Vec<_> = log
+        .lines()
+        .filter(|line| line.starts_with("mallopt"))
+        .collect();
+    assert_eq!(calls, ["mallopt mmap 524288"]);
+}
+
+#[test]
+#[cfg(target_env = "gnu")]
+fn it_runs_under_the_dynamic_loader() {
+    let maps = fs::read_to_string("/proc/self/maps").unwrap();
+    let loader = maps
+        .split_whitespace()
+        .find(|word| word.contains("/ld-"))
+        .unwrap();
+    let setup = Setup::new();
+    let plain = setup.command("serve");
+    let mut command = Command::new(loader);
+    command.arg(plain.get_program()).args(plain.get_args());
+    command.env_clear().envs(
+        plain
+            .get_envs()
+            .filter_map(|(name, value)| Some((name, value?))),
+    );
+    let mut agent = setup.start_command(command, Stdio::null());
+    assert!(agent.scrape().has("system_memory_limit_bytes"));
+    assert_eq!(agent.terminate().code(), Some(0));
+}
+
+#[test]
+fn a_panic_on_any_thread_ends_the_agent() {
+    let setup = preloading("failing-clock.c");
+    let trigger = setup.path("clock-fails");
+    write_file(setup.path("kmsg"), "");
+    let mut agent = setup.env("CLOCK_FAILS", &trigger).start();
+    let pid = Pid::from_raw(agent.pid().cast_signed());
+    prlimit(
+        pid,
+        Resource::Core,
+        Rlimit {
+            current: Some(0),
+            maximum: Some(0),
+        },
+    )
+    .unwrap();
+    agent.expect(r#"vramscope_source_up{source="kmsg"}"#, 1.0);
+
+    write_file(trigger, "");
+    let mut kmsg = File::options()
+        .append(true)
+        .open(agent.setup.path("kmsg"))
+        .unwrap();
+    kmsg.write_all(b"3,1,1,-;NVRM: Xid (PCI:0000:3a:00): 13, Graphics Exception\n")
+        .unwrap();
+    assert_eq!(agent.await_end().signal(), Some(Signal::ABORT.as_raw()));
+    assert!(
+        agent.log().contains("ERROR vramscope panicked at "),
+        "{}",
+        agent.log()
+    );
 }

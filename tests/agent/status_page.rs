@@ -4,7 +4,7 @@ use crate::support::standin::Scenario;
 use crate::support::{Setup, eventually, fixture_text};
 
 #[test]
-fn it_shows_gpus_pools_and_reasons_and_keeps_names_as_text() {
+fn the_page_shows_gpus_pools_and_reasons_and_escapes_names() {
     let scenario = Scenario::new(
         "gpu 0-1 memory_used=3GiB\ngpu 0 name=\"<b>H100\"\nprocess 0 4242 memory=2GiB",
     );
@@ -44,7 +44,7 @@ fn it_shows_gpus_pools_and_reasons_and_keeps_names_as_text() {
 }
 
 #[test]
-fn it_says_what_is_wrong_with_a_gpu() {
+fn the_page_lists_a_gpus_problems() {
     let scenario = Scenario::named("everything");
     let agent = Setup::new().gpus(&scenario).start();
     agent.expect(r#"vramscope_gpu_row_remap_failed{device="1"}"#, 1.0);
@@ -54,16 +54,18 @@ fn it_says_what_is_wrong_with_a_gpu() {
     );
     scenario.append("xid 1 48\nxid 1 45");
     agent.expect(r#"vramscope_gpu_xid_errors_total{xid="45"}"#, 1.0);
+    agent.expect(r#"hw_status{device="1",hw_state="degraded"}"#, 1.0);
     let page = agent.get("/").text().to_owned();
     let cards: Vec<_> = page.split("<section>").skip(1).collect();
-    assert!(!cards[0].contains("warn"), "a power cap is no trouble");
-    for trouble in [
+    assert!(!cards[0].contains("warn"), "a power cap is not a problem");
+    for problem in [
+        ">degraded<",
         "slowed by heat",
         "a memory row could not be replaced",
         "uncorrectable ECC errors: 2",
         "the driver asks for recovery: reset",
         "Xid 48 at ",
     ] {
-        assert!(cards[1].contains(trouble), "{trouble}: {}", cards[1]);
+        assert!(cards[1].contains(problem), "{problem}: {}", cards[1]);
     }
 }

@@ -1,121 +1,235 @@
 //! Data flows one way through the source tree, and imports follow it.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// Each module, and those that it may use beside `sync`. `agent` and `cli` may use all.
-const MAY_USE: [(&str, &[&str]); 15] = [
-    ("model", &[]),
-    ("sync", &[]),
-    ("crypto", &[]),
-    ("swap", &[]),
-    ("catalog", &[]),
-    ("frame", &["catalog"]),
-    ("pool", &["model", "swap"]),
-    ("reporter", &["model", "pool"]),
-    ("parse", &["model"]),
-    ("explain", &["model"]),
-    ("ingest", &["model"]),
-    ("source", &["model", "parse", "swap"]),
-    ("events", &["model", "explain"]),
-    ("collect", &["model", "catalog", "frame"]),
-    ("sink", &["model", "catalog", "frame", "crypto"]),
+/// Each module, and the modules that it may import. It can name only those listed before it.
+const MAY_IMPORT: [(&str, &str); 20] = [
+    ("sync", ""),
+    ("settings_file", ""),
+    ("tls", "settings_file"),
+    ("client", "sync"),
+    ("model", "client"),
+    ("parse", "client model"),
+    ("ingest", "client model"),
+    ("diagnose", "client model"),
+    ("source", "sync client model parse"),
+    ("state", "sync client model ingest"),
+    ("metrics", "client model diagnose"),
+    ("view", "client model diagnose"),
+    ("events", "client model diagnose view"),
+    ("export", "sync settings_file tls model metrics"),
+    ("launch", "client model parse diagnose view"),
+    (
+        "monitor",
+        "sync client model parse ingest diagnose source state view events export",
+    ),
+    (
+        "server",
+        "sync settings_file tls client model ingest view export monitor",
+    ),
+    ("agent", "source state export monitor server"),
+    (
+        "cli",
+        "settings_file client model parse ingest diagnose source state metrics view events export \
+         launch server agent",
+    ),
+    (
+        "fuzzing",
+        "model parse ingest diagnose source state metrics view events export monitor server",
+    ),
 ];
-const PURE: [&str; 5] = ["model", "catalog", "collect", "events", "explain"];
+/// The crate's two roots only re-export and call.
+const ROOTS: [(&str, &str); 2] = [("lib", "client source cli"), ("main", "")];
+
+/// These modules read no file, no environment and no clock, and start no thread.
+const PURE: [&str; 7] = [
+    "model", "ingest", "diagnose", "state", "metrics", "view", "events",
+];
+
+/// A module's path from the crate's root, such as `["state", "xids"]`.
+type ModulePath = Vec<String>;
 
 fn rust_files(path: &Path) -> Vec<PathBuf> {
     match fs::read_dir(path) {
         Ok(entries) => entries
             .flat_map(|entry| rust_files(&entry.unwrap().path()))
             .collect(),
-        Err(_) => Vec::from_iter(
-            path.extension()
-                .is_some_and(|ending| ending == "rs")
-                .then(|| path.to_owned()),
-        ),
+        Err(_) if path.extension().is_some_and(|ending| ending == "rs") => vec![path.to_owned()],
+        Err(_) => Vec::new(),
     }
 }
 
-/// Each file's path under `src`, its module, and its code without comments and unit tests.
-fn sources() -> Vec<(String, String, String)> {
+/// The code of each file under `src`, without comments and unit tests.
+fn sources() -> BTreeMap<ModulePath, String> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    let read = |path: PathBuf| {
-        let name = path
-            .strip_prefix(&root)
-            .unwrap()
-            .to_str()
-            .unwrap()
-            .to_owned();
-        let text = fs::read_to_string(&path).unwrap();
-        let code = text
-            .split("#[cfg(test)]\nmod tests {")
-            .next()
-            .unwrap()
-            .lines();
-        let code: Vec<_> = code
-            .filter(|line| !line.trim_start().starts_with("//"))
+    let mut sources = BTreeMap::new();
+    for file in rust_files(&root) {
+        let name = file.strip_prefix(&root).unwrap().with_extension("");
+        let parts = name.to_str().unwrap().split('/');
+        let module: ModulePath = parts
+            .filter(|&part| part != "mod")
+            .map(Into::into)
             .collect();
-        (
-            name.clone(),
-            name.split(['/', '.']).next().unwrap().to_owned(),
-            code.join("\n"),
-        )
-    };
-    let is_product =
-        |(name, ..): &(String, _, _)| !name.ends_with("tests.rs") && name != "catalog/reference.rs";
-    rust_files(&root)
-        .into_iter()
-        .map(read)
-        .filter(is_product)
-        .collect()
+        let is_test = module.iter().any(|part| part == "tests")
+            || module == ["metrics", "catalog", "reference"];
+        if !is_test {
+            let text = fs::read_to_string(&file).unwrap();
+            let product = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
+            let lines = product.lines();
+            let code: Vec<_> = lines
+                .filter(|line| !line.trim_start().starts_with("//"))
+                .collect();
+            sources.insert(module, code.join("\n"));
+        }
+    }
+    sources
+}
+
+/// Every path with `::` in `code`. A group such as `a::{b, c}` gives `a::b` and `a::c`.
+fn paths(code: &str) -> Vec<ModulePath> {
+    let tokens = regex::Regex::new(r"(?-u)::\{|::|\w+|[[:punct:]]").unwrap();
+    let (mut found, mut path, mut groups) = (Vec::new(), ModulePath::new(), Vec::new());
+    let mut continues = false;
+    for token in tokens.find_iter(code).map(|token| token.as_str()) {
+        match token {
+            "::" => {}
+            "::{" => groups.push(std::mem::take(&mut path)),
+            _ if continues => path.push(token.to_owned()),
+            _ => {
+                if path.len() > 1 {
+                    found.push(path);
+                }
+                if token == "}" {
+                    groups.pop();
+                }
+                path = Vec::new();
+                if token.starts_with(char::is_alphabetic) {
+                    path = groups.last().cloned().unwrap_or_default();
+                    path.push(token.to_owned());
+                }
+            }
+        }
+        continues = token == "::";
+    }
+    found
+}
+
+/// For each file, the other files that it names.
+fn imports() -> BTreeMap<ModulePath, BTreeSet<ModulePath>> {
+    let sources = sources();
+    let mut imports = BTreeMap::new();
+    for (module, code) in &sources {
+        let mut named = BTreeSet::new();
+        for path in paths(code) {
+            let mut target = if module == &["lib"] {
+                Vec::new()
+            } else {
+                module.clone()
+            };
+            for part in path {
+                match part.as_str() {
+                    "crate" => target.clear(),
+                    "super" => drop(target.pop()),
+                    "self" => {}
+                    _ => target.push(part),
+                }
+            }
+            while !target.is_empty() && !sources.contains_key(&target) {
+                target.pop();
+            }
+            if !target.is_empty() && target != *module {
+                named.insert(target);
+            }
+        }
+        imports.insert(module.clone(), named);
+    }
+    imports
+}
+
+#[test]
+fn every_form_of_import_is_read() {
+    let found = paths("use crate::{a::{self, B}, c}; fn f() { super::d::e(g) }");
+    let found: Vec<_> = found.iter().map(|path| path.join("::")).collect();
+    assert_eq!(
+        found,
+        ["crate::a::self", "crate::a::B", "crate::c", "super::d::e"]
+    );
+}
+
+#[test]
+fn the_rules_allow_no_cycle() {
+    for (position, (module, allowed)) in MAY_IMPORT.iter().enumerate() {
+        for name in allowed.split_whitespace() {
+            let is_earlier = MAY_IMPORT[..position].iter().any(|rule| rule.0 == name);
+            assert!(is_earlier, "{module} may import {name}");
+        }
+    }
 }
 
 #[test]
 fn imports_go_one_way() {
-    for (file, module, code) in sources() {
-        if ["agent", "cli", "lib", "main", "fuzzing"].contains(&&*module) {
-            continue;
+    let rules: BTreeMap<_, _> = MAY_IMPORT.into_iter().chain(ROOTS).collect();
+    let mut faults = Vec::new();
+    for (file, named) in imports() {
+        let allowed = rules.get(&*file[0]);
+        let allowed = allowed.unwrap_or_else(|| panic!("{} has no rule", file[0]));
+        for other in named {
+            if other[0] != file[0] && !allowed.split_whitespace().any(|name| name == other[0]) {
+                faults.push(format!("{} imports {}", file.join("/"), other.join("/")));
+            }
         }
-        let (_, allowed) = MAY_USE
-            .iter()
-            .find(|(name, _)| *name == module)
-            .unwrap_or_else(|| panic!("{module} has no rule"));
-        for path in code.split("crate::").skip(1) {
-            let used = path
-                .split(|c: char| !c.is_ascii_alphanumeric())
-                .next()
-                .unwrap();
-            assert!(
-                used == module || used == "sync" || allowed.contains(&used),
-                "{file} uses crate::{used}"
-            );
+    }
+    assert!(faults.is_empty(), "{faults:#?}");
+}
+
+/// A module and its submodule count as two files.
+#[test]
+fn no_two_files_import_each_other() {
+    let imports = imports();
+    let mut pairs = Vec::new();
+    for (file, named) in &imports {
+        for other in named {
+            if file < other && imports[other].contains(file) {
+                pairs.push(format!("{} and {}", file.join("/"), other.join("/")));
+            }
         }
-        let to_the_root =
-            "super::".repeat(file.matches('/').count() + usize::from(!file.ends_with("mod.rs")));
-        assert!(
-            !code.contains(&to_the_root),
-            "{file} reaches the root through super"
-        );
+    }
+    assert!(pairs.is_empty(), "{pairs:#?}");
+}
+
+#[test]
+fn pure_modules_have_no_effects() {
+    let mut faults = Vec::new();
+    for (module, code) in sources() {
+        for effect in [
+            "fs::",
+            "env::",
+            "thread::",
+            "tokio::",
+            "::now(",
+            ".elapsed()",
+        ] {
+            if PURE.contains(&&*module[0]) && code.contains(effect) {
+                faults.push(format!("{} has {effect}", module.join("/")));
+            }
+        }
+    }
+    assert!(faults.is_empty(), "{faults:#?}");
+}
+
+#[test]
+fn unsafe_code_only_calls_nvml_and_malloc() {
+    for (module, code) in sources() {
+        let file = module.join("/");
+        let is_allowed = file.starts_with("source/gpu/nvidia/") || file == "cli/malloc";
+        assert!(is_allowed || !code.contains("unsafe_code"), "{file}");
     }
 }
 
 #[test]
-fn pure_modules_have_no_io_and_unsafe_stays_with_nvml() {
-    for (file, module, code) in sources() {
-        if PURE.contains(&&*module) {
-            // `DeviceSnapshot::capture` stamps its reading.
-            let clock = if file == "model/device.rs" {
-                "Instant::now"
-            } else {
-                "::now()"
-            };
-            for effect in ["fs::", "env::", "thread::", "tokio::", clock] {
-                assert!(!code.contains(effect), "{file} has {effect}");
-            }
-        }
-        assert!(
-            !code.contains("unsafe_code") || file.starts_with("source/nvml/"),
-            "{file}"
-        );
-    }
+fn the_agent_only_starts_and_stops_its_parts() {
+    let lines = include_str!("../../src/agent.rs").lines().count();
+    assert!(lines < 400, "agent.rs has {lines} lines");
 }

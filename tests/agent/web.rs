@@ -9,7 +9,7 @@ use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use crate::support::{Scrape, Setup, eventually, fixture_text, http, write_file};
 
 #[test]
-fn without_a_gpu_it_serves_the_host_and_says_so_once() {
+fn without_a_gpu_the_host_is_served_and_the_missing_driver_is_logged_once() {
     let agent = Setup::new().start();
     let scrape = agent.scrape_until("a swap delta", |scrape| {
         scrape.has("vramscope_pressure_swap_delta_bytes")
@@ -43,7 +43,7 @@ fn without_a_gpu_it_serves_the_host_and_says_so_once() {
 }
 
 #[test]
-fn a_host_file_that_fails_costs_only_its_own_series_and_is_tried_again() {
+fn a_host_file_that_fails_loses_only_its_own_series_and_is_tried_again() {
     let setup = Setup::new();
     let vmstat = "pgfault 100\npgmajfault 30\npswpin 2\npswpout 5\noom_kill 3\n";
     write_file(setup.path("proc/vmstat"), vmstat);
@@ -104,7 +104,7 @@ fn a_read_that_hangs_loses_its_series_and_delays_no_scrape() {
 }
 
 #[test]
-fn metrics_are_gzipped_only_for_clients_that_take_it() {
+fn metrics_are_gzipped_only_for_clients_that_accept_it() {
     let agent = Setup::new().start();
     for (offer, gzipped) in [
         ("gzip", true),
@@ -156,9 +156,18 @@ fn the_port_is_read_only() {
         [agent.get("/healthz").status, agent.get("/nothing").status],
         [200, 404]
     );
-    let huge = format!("Cookie: {}", "x".repeat(100_000));
-    let refused = http::send(http::tcp(agent.web), "GET /metrics", &[&huge], b"");
-    assert!(!refused.is_ok_and(|response| response.status != 431));
+}
+
+#[test]
+fn a_request_head_over_the_limit_gets_431() {
+    let agent = Setup::new().start();
+    let status = |cookie_bytes| {
+        let cookie = format!("Cookie: {}", "x".repeat(cookie_bytes));
+        http::send(http::tcp(agent.web), "GET /metrics", &[&cookie], b"")
+            .unwrap()
+            .status
+    };
+    assert_eq!([status(31 << 10), status(64 << 10)], [200, 431]);
 }
 
 #[test]
@@ -187,7 +196,7 @@ fn running_out_of_descriptors_stops_neither_scrapes_nor_pushes() {
 }
 
 #[test]
-fn idle_connections_make_way_for_new_ones() {
+fn idle_connections_are_closed_for_new_ones_at_the_limit() {
     let agent = Setup::new().start();
     let mut idle: Vec<_> = (0..520)
         .map(|_| http::unix(&agent.socket()).unwrap())
@@ -200,7 +209,7 @@ fn idle_connections_make_way_for_new_ones() {
 }
 
 #[test]
-fn sigterm_ends_it_cleanly_with_clients_connected() {
+fn sigterm_ends_the_agent_cleanly_with_clients_connected() {
     let mut agent = Setup::new().start();
     let _idle = (http::tcp(agent.web), http::unix(&agent.socket()).unwrap());
     assert_eq!(agent.terminate().code(), Some(0));

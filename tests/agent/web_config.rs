@@ -107,7 +107,7 @@ fn certificates_rotate_without_a_restart() {
 }
 
 #[test]
-fn only_clients_of_the_authority_get_in_and_probes_need_no_certificate() {
+fn only_clients_signed_by_the_ca_are_accepted_and_probes_need_no_certificate() {
     let setup = configured(&format!(
         "{TLS}  client_auth_type: RequireAndVerifyClientCert\n  client_ca_file: client.crt\n"
     ));
@@ -152,7 +152,7 @@ fn passwords_rotate_without_a_restart() {
 }
 
 #[test]
-fn a_file_caught_empty_while_it_is_rewritten_does_not_open_the_port() {
+fn a_file_that_is_empty_while_it_is_rewritten_does_not_open_the_port() {
     let setup = configured(&users("secret"));
     let agent = setup.start();
     write_file(setup.path("web.yml"), "");
@@ -163,7 +163,7 @@ fn a_file_caught_empty_while_it_is_rewritten_does_not_open_the_port() {
 }
 
 #[test]
-fn what_is_unsupported_or_wrong_is_an_error_that_shows_no_secret() {
+fn an_unsupported_or_invalid_setting_is_an_error_that_shows_no_secret() {
     for (yaml, cause) in [
         (
             "rate_limit:\n  burst: 1\n".to_owned(),
@@ -185,6 +185,10 @@ fn what_is_unsupported_or_wrong_is_an_error_that_shows_no_secret() {
         (
             TLS.replace("server.key", "absent.key"),
             "cannot read absent.key",
+        ),
+        (
+            TLS.replace("server.key", "-----BEGIN hunter2"),
+            "must name a file",
         ),
         ("http_server_config:\n  http2: true\n".into(), "http2"),
         (

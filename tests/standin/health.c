@@ -59,9 +59,9 @@ nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t handle, unsigned *correctabl
 static nvmlReturn_t list_pages(const struct device *device, nvmlPageRetirementCause_t cause, unsigned *count,
                                unsigned long long *addresses, unsigned long long *timestamps) {
     REQUIRE(count && cause <= NVML_PAGE_RETIREMENT_CAUSE_DOUBLE_BIT_ECC_ERROR);
-    unsigned room = *count;
+    unsigned capacity = *count;
     TRY(read_uint(device, KEY_retired_single_bit + cause, count));
-    if (*count > room) return NVML_ERROR_INSUFFICIENT_SIZE;
+    if (*count > capacity) return NVML_ERROR_INSUFFICIENT_SIZE;
     REQUIRE(addresses || *count == 0);
     for (unsigned page = 0; page < *count; page++) {
         addresses[page] = 0x100000ull * (cause + 1) + page;

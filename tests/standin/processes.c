@@ -13,13 +13,13 @@ static nvmlReturn_t list_processes(const struct call *call, enum process_list li
     REQUIRE(count && (out || *count == 0));
     if (call->slot == NO_SLOT && setting(call->device, KEY_mig) && !scenario->privileged)
         return NVML_ERROR_NO_PERMISSION;
-    unsigned room = *count, found = 0;
+    unsigned capacity = *count, found = 0;
     for (size_t i = 0; i < gpu->process_count; i++) {
         const struct process *process = &gpu->processes[i];
         if (!(process->lists & list) || (call->slot != NO_SLOT && call->slot != process->slot)) continue;
         const struct device *instance = instance_of(gpu, process);
         if (process->slot != NO_SLOT && !instance) continue;
-        if (found < room)
+        if (found < capacity)
             out[found] = (nvmlProcessInfo_t){
                 .pid = process->pid,
                 .usedGpuMemory = process->memory,
@@ -29,7 +29,7 @@ static nvmlReturn_t list_processes(const struct call *call, enum process_list li
         found++;
     }
     *count = found;
-    return found > room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
+    return found > capacity ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
 }
 
 /* Versions 2 and 3 have the same structure. */
@@ -52,11 +52,11 @@ nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t handle, nvmlProcessUti
     REQUIRE(count);
     SUPPORTED_IF(!setting(call.device, KEY_mig));
     uint64_t now = wall_clock_us();
-    unsigned room = out ? *count : 0, found = 0;
+    unsigned capacity = out ? *count : 0, found = 0;
     for (size_t i = 0; now > last_seen && i < call.gpu->process_count; i++) {
         const struct process *p = &call.gpu->processes[i];
         if (!p->lists || !(p->sm | p->memory_utilization | p->encoder | p->decoder)) continue;
-        if (found < room)
+        if (found < capacity)
             out[found] = (nvmlProcessUtilizationSample_t){
                 p->pid, now, p->sm, p->memory_utilization, p->encoder, p->decoder,
             };
@@ -64,5 +64,5 @@ nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t handle, nvmlProcessUti
     }
     *count = found;
     if (found == 0) return NVML_ERROR_NOT_FOUND;
-    return found > room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
+    return found > capacity ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
 }

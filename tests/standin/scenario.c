@@ -181,8 +181,8 @@ static bool set_process(void *target, const char *key, const char *text) {
 static bool process_line(struct gpu *gpu, char *words) {
     unsigned first, last;
     if (!parse_range(next_word(&words), &first, &last) || last - first > 100000) return false;
-    size_t known = gpu->process_count, room = known + (last - first) + 1;
-    gpu->processes = allocated(reallocarray(gpu->processes, room, sizeof *gpu->processes));
+    size_t known = gpu->process_count, capacity = known + (last - first) + 1;
+    gpu->processes = allocated(reallocarray(gpu->processes, capacity, sizeof *gpu->processes));
     for (uint64_t pid = first; pid <= last; pid++) {
         size_t at = 0;
         while (at < known && (gpu->processes[at].pid != pid || !gpu->processes[at].lists)) at++;

@@ -3,7 +3,7 @@
     import vramscope
     vramscope.start()
 
-It imports no framework, never starts CUDA and raises nothing. Without an agent it does nothing.
+The module imports no framework, never starts CUDA and never raises. Without an agent it does nothing.
 """
 
 from . import _hooks
@@ -12,7 +12,7 @@ __all__ = ["start", "stop"]
 
 
 def start() -> None:
-    """Watches this process from when it uses a GPU, or from now if it does. A second call does nothing."""
+    """Starts watching this process as soon as it uses a GPU. A second call does nothing."""
     _hooks.start()
 
 

@@ -1,4 +1,4 @@
-"""`python -m vramscope script.py`: runs a program, and the Python processes that it starts, watched."""
+"""`python -m vramscope script.py`: runs a program, and watches it and its Python child processes."""
 
 import os
 import sys
@@ -6,10 +6,10 @@ import sys
 USAGE = "usage: python -m vramscope [PYTHON_OPTION...] (SCRIPT | -m MODULE | -c CODE) [ARGUMENT...]"
 
 
-def own_options() -> list[str]:
-    """The interpreter's options before `-m vramscope`. Python 3.9 does not keep them."""
-    words: list[str] = getattr(sys, "orig_argv", [])
-    before = words[1 : len(words) - len(sys.argv)]
+def interpreter_options() -> list[str]:
+    """The interpreter's options before `-m vramscope`. Python 3.9 does not record them."""
+    command: list[str] = getattr(sys, "orig_argv", [])
+    before = command[1 : len(command) - len(sys.argv)]
     return before[:-1] if before[-1:] == ["-m"] else []
 
 
@@ -22,12 +22,12 @@ def main() -> int:
         print(USAGE, file=sys.stderr)
         return 2
     if sys.flags.ignore_environment or sys.flags.no_site:
-        print("vramscope: -I, -E and -S keep the module out. Call vramscope.start().", file=sys.stderr)
+        print("vramscope: cannot load under -I, -E or -S. Call vramscope.start().", file=sys.stderr)
         return 2
     boot = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_boot")
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [boot, os.environ.get("PYTHONPATH")]))
-    # A fresh interpreter gives the program the `__main__`, path and tracebacks that it always has.
-    os.execv(sys.executable, [sys.executable, *own_options(), *arguments])
+    # A new interpreter gives the program its usual `__main__`, `sys.path` and tracebacks.
+    os.execv(sys.executable, [sys.executable, *interpreter_options(), *arguments])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Finds the agent as its other clients do, and posts records to it."""
+"""Finds the agent in the same way as the Rust client, and posts records to it."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ _TIMEOUT_SECONDS = 2.0
 _MAX_REPLY_BYTES = 1 << 20
 _MAX_TOKEN_BYTES = 4096
 
-# Over TCP the agent cannot see a client's workload, so the client states it.
-_STATED_WORKLOAD = {
+# Over TCP the agent cannot identify a client's workload, so the client sends these labels.
+_WORKLOAD_VARIABLES = {
     "k8s_namespace_name": "VRAMSCOPE_K8S_NAMESPACE_NAME",
     "k8s_pod_name": "VRAMSCOPE_K8S_POD_NAME",
     "k8s_container_name": "VRAMSCOPE_K8S_CONTAINER_NAME",
@@ -27,11 +27,11 @@ _STATED_WORKLOAD = {
 
 
 class Refused(Exception):
-    """The agent answered, and said no."""
+    """The agent answered with an error status."""
 
 
 class Connection:
-    """Serves one round of posts. A descriptor held for longer could be closed or inherited by the job."""
+    """Used for one round of posts, since the job could close or inherit a long-lived descriptor."""
 
     def __init__(self, source: str) -> None:
         self._query = {"source": source}
@@ -39,8 +39,8 @@ class Connection:
         self._path = os.environ.get("VRAMSCOPE_INGEST_SOCKET")
         self._address = None if self._path else os.environ.get("VRAMSCOPE_INGEST_ADDRESS")
         if self._address:
-            stated = {label: os.environ.get(variable) for label, variable in _STATED_WORKLOAD.items()}
-            self._query.update({label: value for label, value in stated.items() if value})
+            labels = {label: os.environ.get(variable) for label, variable in _WORKLOAD_VARIABLES.items()}
+            self._query.update({label: value for label, value in labels.items() if value})
             if token_file := os.environ.get("VRAMSCOPE_INGEST_TOKEN_FILE"):
                 self._headers = f"Authorization: Bearer {_read_token(token_file)}\r\n"
         self._socket = self._connect()
@@ -82,7 +82,7 @@ class Connection:
         raise ConnectionRefusedError(f"no agent at {SHARED_SOCKET} or this user's own socket")
 
     def _close(self) -> None:
-        # A child that was forked meanwhile holds the socket too.
+        # A forked child may hold a copy of the socket, so closing it is not enough.
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
         self._socket.close()
@@ -90,8 +90,8 @@ class Connection:
     def _exchange(self, request: bytes) -> tuple[int, bytes]:
         deadline = time.monotonic() + _TIMEOUT_SECONDS
         self._socket.settimeout(_TIMEOUT_SECONDS)
-        # The agent may refuse and hang up before it has read the body. Its answer still counts.
-        # The job may have restored SIGPIPE's default, which is death.
+        # The agent may reject the request and close before reading the body, so read the reply anyway.
+        # MSG_NOSIGNAL is needed because the job may have restored SIGPIPE's default action, which kills it.
         with suppress(ConnectionError):
             self._socket.sendall(request, socket.MSG_NOSIGNAL)
         reply = b""
@@ -101,9 +101,9 @@ class Connection:
             if not received:
                 raise ConnectionResetError("the agent closed the connection")
             reply += received
-            head, whole, body = reply.partition(b"\r\n\r\n")
+            head, separator, body = reply.partition(b"\r\n\r\n")
             length = re.search(rb"(?i)\r\ncontent-length: *(\d+)", head)
-            if whole and len(body) >= (int(length[1]) if length else 0):
+            if separator and len(body) >= (int(length[1]) if length else 0):
                 return int(head[9:12]), body
         raise ValueError("the agent's answer is too long")
 
@@ -122,12 +122,12 @@ def default_sockets() -> list[str]:
 
 
 def _is_private(folder: str) -> bool:
-    """Anyone can make a folder in /tmp first, and listen there in the agent's place."""
+    """Guards against another user creating the folder in /tmp first and posing as the agent."""
     try:
-        found = os.lstat(folder)
+        status = os.lstat(folder)
     except OSError:
         return False
-    return stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid() and not found.st_mode & 0o022
+    return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid() and not status.st_mode & 0o022
 
 
 def _connect_unix(path: str) -> socket.socket:
@@ -144,7 +144,7 @@ def _connect_unix(path: str) -> socket.socket:
 def _read_token(path: str) -> str:
     with open(path, "rb") as file:
         content = file.read(_MAX_TOKEN_BYTES + 1)
-    token = content.removeprefix(b"\xef\xbb\xbf").strip()
-    if len(content) > _MAX_TOKEN_BYTES or not re.fullmatch(rb"[!-~]+", token):
+    token = content.decode("utf-8-sig", errors="replace").strip()
+    if len(content) > _MAX_TOKEN_BYTES or not re.fullmatch("[!-~]+", token):
         raise ValueError(f"{path}: a token is one word of printable ASCII, at most {_MAX_TOKEN_BYTES} bytes")
-    return token.decode()
+    return token

@@ -1,4 +1,4 @@
-"""Asks the CUDA driver which GPU a device is, for frameworks that do not say."""
+"""Asks the CUDA driver for a device's UUID and size, for frameworks that do not expose them."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ class Identity:
 
 
 def gpu_uuid(digits: str, model: str) -> str | None:
-    """The UUID as NVML spells it. What CUDA gives for a MIG instance need not be its GPU's."""
+    """The UUID in NVML's format. None for a MIG instance, whose UUID in CUDA may not be its GPU's."""
     digits = digits.removeprefix("GPU-").replace("-", "").lower()
     if len(digits) != 32 or not int(digits, 16) or "MIG" in model:
         return None
@@ -23,7 +23,7 @@ def gpu_uuid(digits: str, model: str) -> str | None:
 
 
 def identify(ordinal: int) -> Identity:
-    """Uses the driver only if the job has loaded it. None of these calls starts it or makes a context."""
+    """Uses the driver only if it is loaded. These calls neither initialise it nor create a context."""
     with Guard("ask the CUDA driver about a device"):
         import ctypes
 

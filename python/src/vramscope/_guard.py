@@ -1,17 +1,17 @@
-"""Keeps this module's failures out of the job."""
+"""Stops this package's errors from reaching the job."""
 
 from __future__ import annotations
 
 import os
 
 _MAX_MESSAGES = 50
-_said: set[str] = set()
+_printed: set[str] = set()
 
 
-def say(message: str) -> None:
-    """Writes a line to standard error, once. `sys.stderr` may be the job's own object, so not there."""
-    if message not in _said and len(_said) < _MAX_MESSAGES:
-        _said.add(message)
+def warn(message: str) -> None:
+    """Prints each message once. It writes to descriptor 2, since the job may have replaced `sys.stderr`."""
+    if message not in _printed and len(_printed) < _MAX_MESSAGES:
+        _printed.add(message)
         try:
             os.write(2, f"vramscope: {message}\n".encode(errors="replace"))
         except OSError:
@@ -20,11 +20,11 @@ def say(message: str) -> None:
 
 def debug(message: str) -> None:
     if os.environ.get("VRAMSCOPE_JOB_DEBUG", "").lower() not in ("", "0", "false"):
-        say(message)
+        warn(message)
 
 
 class Guard:
-    """Swallows errors. Ctrl-C and `SystemExit` belong to the job, and pass."""
+    """Suppresses errors, except `KeyboardInterrupt` and `SystemExit`, which are meant for the job."""
 
     def __init__(self, task: str) -> None:
         self._task = task

@@ -22,23 +22,25 @@ if TYPE_CHECKING:
 TORCH = "torch.cuda"
 JAX = "jax._src.xla_bridge"
 _POLL_SECONDS = 0.5
+_MAX_EXCEPTIONS = 16
+_MAX_MESSAGE = 16_000
 
 _started = False
 _installed = False
 _observing = False
-_awaited = {TORCH, JAX}
+_not_loaded = {TORCH, JAX}
 _watchers: dict[str, Watcher] = {}
 _lock = _thread.allocate_lock()
 
 
 class _ImportListener:
-    """A finder that finds nothing. It looks at what the job has loaded whenever the job imports more."""
+    """An import hook that imports nothing. At each import it checks whether a framework has been loaded."""
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> None:
-        if _started and _awaited:
+        if _started and _not_loaded:
             with Guard("look for frameworks"):
-                _look()
+                _check_frameworks()
 
 
 def start() -> None:
@@ -49,8 +51,9 @@ def start() -> None:
             _installed = True
             sys.meta_path.insert(0, _ImportListener())
             os.register_at_fork(after_in_child=_after_fork)
+            atexit.register(_save_uncaught_exception)
             _folder.append("pids", os.getpid())
-        _look()
+        _check_frameworks()
         _watch_what_is_ready()
 
 
@@ -62,13 +65,13 @@ def stop() -> None:
             _watchers.popitem()[1].stop()
 
 
-def _look() -> None:
-    for name in tuple(_awaited):
+def _check_frameworks() -> None:
+    for name in tuple(_not_loaded):
         module = sys.modules.get(name)
         if module is None or getattr(module.__spec__, "_initializing", False):
             continue
-        _awaited.discard(name)
-        # This runs before `atexit`, where JAX drops its devices, and in multiprocessing's children too.
+        _not_loaded.discard(name)
+        # These hooks run before `atexit`, where JAX drops its devices, and in multiprocessing's children.
         at_main_end = getattr(sys.modules.get("threading"), "_register_atexit", atexit.register)
         at_main_end(_at_main_end)
         if _is_ready(name):
@@ -103,7 +106,7 @@ def _poll_until_ready(name: str) -> None:
 
 
 def _watch_what_is_ready() -> None:
-    for name in {TORCH, JAX} - _awaited:
+    for name in {TORCH, JAX} - _not_loaded:
         with Guard("look at the framework"):
             if _is_ready(name):
                 _watch(name)
@@ -132,7 +135,7 @@ def _watch(name: str) -> None:
 
 
 def _observe(*figures: int) -> None:
-    # What this raises, the job would get in place of its own error.
+    # An exception from here would replace the job's own error.
     with Guard("report a failed allocation"):
         if watcher := _watchers.get(TORCH):
             watcher.ooms.observe(figures)
@@ -142,7 +145,36 @@ def _at_main_end() -> None:
     with Guard("report how the process ends"):
         _watch_what_is_ready()
         for watcher in tuple(_watchers.values()):
-            watcher.ooms.settle()
+            watcher.ooms.finish()
+
+
+def _save_uncaught_exception() -> None:
+    """Saves the exception's text for `run`, which knows the out-of-memory messages of every runtime."""
+    with Guard("save the uncaught exception"):
+        error = getattr(sys, "last_value", None)
+        # An error at a prompt did not end the process.
+        if not isinstance(error, BaseException) or hasattr(sys, "ps1"):
+            return
+        # JAX on a CPU uses its GPU messages for host memory. On a GPU its watcher has saved the error.
+        if type(error).__module__.startswith("jax"):
+            return
+        _save_chain(error)
+
+
+def _save_chain(error: BaseException) -> None:
+    """An exception's causes are fatal too. One that was only being handled at the time was caught."""
+    texts = {"fatal": "", "caught": ""}
+    chain = [(error, "fatal")]
+    for link, kind in chain:
+        texts[kind] = f"{type(link).__name__}:\n{str(link)[:_MAX_MESSAGE]}\n{texts[kind]}"
+        causes = [link.__cause__, *getattr(link, "exceptions", ())]
+        behind = [(cause, kind) for cause in causes if isinstance(cause, BaseException)]
+        if link.__context__ and not link.__cause__:
+            behind.append((link.__context__, "caught"))
+        chain += behind[: _MAX_EXCEPTIONS - len(chain)]
+    for kind, text in texts.items():
+        if text:
+            _folder.replace(f"{os.getpid()}.{kind}", text.encode(errors="replace"))
 
 
 def _after_fork() -> None:
@@ -155,5 +187,5 @@ def _after_fork() -> None:
             _watchers.clear()
         else:
             # The thread that waited for JAX is gone. PyTorch's queued call is still there.
-            _awaited.add(JAX)
+            _not_loaded.add(JAX)
         _folder.append("pids", os.getpid())

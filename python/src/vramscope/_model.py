@@ -1,4 +1,4 @@
-"""What the frameworks have in common. A figure that is not known is None, never 0."""
+"""The types that all frameworks share. A figure that is not known is None, never 0."""
 
 from __future__ import annotations
 
@@ -11,16 +11,17 @@ Record = dict[str, Any]
 
 @dataclass
 class Reading:
-    """An allocator's cheap figures for one device."""
+    """An allocator's statistics for one device, which are cheap to read."""
 
     device: int
     active: int
     reserved: int | None = None
     requested: int | None = None
     peak: int | None = None
+    # Free bytes in partly used segments, which cannot go back to the driver.
     stranded: int | None = None
     largest_free: int | None = None
-    # The most that the allocator could hold now.
+    # The most bytes that the allocator could reserve now: its cap, or reserved plus the device's free bytes.
     reach: int | None = None
     allocations: int | None = None
     deallocations: int | None = None
@@ -31,7 +32,7 @@ class Reading:
 
 @dataclass
 class Layout:
-    """How one device's pool is laid out."""
+    """The free blocks and totals of one device's pool."""
 
     device: int
     reserved: int
@@ -48,10 +49,10 @@ class Framework(Protocol):
         """The devices on which the allocator has ever held memory."""
 
     def map_blocks(self) -> list[Layout]:
-        """Costly. Empty where the allocator has no block map."""
+        """Lists the allocator's blocks, which is slow. Empty if the allocator cannot list them."""
 
     def gpu(self, device: int) -> str | None:
-        """The device's UUID, where it is certain."""
+        """The device's UUID, or None if it is not known for certain."""
 
     def describe_failure(self, figures: Sequence[int], with_blocks: bool) -> Record:
         """The record of a failure that the allocator's observer reports."""
@@ -60,9 +61,9 @@ class Framework(Protocol):
         """The record of a failure that is known only by its exception. None if it is another error."""
 
     def observes(self, message: str) -> bool:
-        """Whether the allocator tells its observer of the failure that raises this."""
+        """Whether the allocator calls its observer for a failure with this message."""
 
 
 def count(value: object) -> int | None:
-    """Frameworks write -1 for what they do not know."""
+    """The value if it is a valid count. Frameworks use -1 for unknown."""
     return value if isinstance(value, int) and 0 <= value < 1 << 63 else None

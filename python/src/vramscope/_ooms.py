@@ -32,7 +32,7 @@ class _Failure:
     when: float
     uncaught: bool = False
     explanation: object = None
-    # The allocator's count of allocations, once a handler has had its time.
+    # The allocator's count of allocations, read `_RECOVERY_SECONDS` after the failure.
     allocations: int | None = None
 
 
@@ -45,7 +45,8 @@ class Ooms:
         self._last: _Failure | None = None
         self._unsent = 0
         self._tokens, self._refilled = float(_BURST), time.monotonic()
-        # Only its id, since holding the error would hold its tensors. A prompt's last error is history.
+        # Only the id is kept, because a reference to the error would keep its tensors alive. At a
+        # prompt, an error from before the start is ignored.
         self._seen_error = id(_uncaught_error()) if hasattr(sys, "ps1") else None
         self.has_evidence = False
 
@@ -58,7 +59,7 @@ class Ooms:
                 frames = traceback.extract_stack(limit=_MAX_FRAMES)
                 ours = os.path.dirname(__file__) + os.sep
                 record["stack"] = _format([one for one in frames if not one.filename.startswith(ours)])
-            self._keep(self._begin(record))
+            self._save_evidence(self._begin(record))
             if allowed:
                 self._send()
 
@@ -73,10 +74,10 @@ class Ooms:
                 return
             allocations = sum(one.allocations for one in readings if one.allocations is not None)
             if last.allocations not in (None, allocations):
-                self._withdraw()
+                self._remove_evidence()
             last.allocations = allocations
 
-    def settle(self) -> None:
+    def finish(self) -> None:
         """Runs when the main thread has ended."""
         with self._lock:
             self._read_uncaught_error()
@@ -91,7 +92,7 @@ class Ooms:
         for link, is_cause in _chain(error):
             message = str(link)[:_MAX_TEXT]
             record = self._framework.describe_error(message)
-            # With a traceback in its text it is a worker's error, passed on. The worker has reported it.
+            # A message with a traceback in it is a worker's error, which the worker has reported.
             if record is None or "Traceback (most recent call last)" in message:
                 continue
             failure = self._last
@@ -100,9 +101,9 @@ class Ooms:
                 failure = self._begin(record)
             failure.record["message"] = message
             failure.uncaught, failure.when, failure.allocations = is_cause, time.monotonic(), None
-            self._keep(failure)
+            self._save_evidence(failure)
             return
-        self._withdraw()
+        self._remove_evidence()
 
     def _begin(self, record: Record) -> _Failure:
         record.update(timestamp=_records.timestamp(), framework=self._framework.name, pid=os.getpid())
@@ -120,16 +121,16 @@ class Ooms:
         with Guard("send a failed allocation"), Connection(self._source) as agent:
             reply = agent.post("/v1/ooms", gpu, {**failure.record, "suppressed": suppressed})
             failure.explanation = reply["explanations"][0]
-            # The file's time tells `run` when the failure was, so an old one is not written again.
+            # `run` takes the file's time as the time of the failure, so an old file is not rewritten.
             if self.has_evidence and time.monotonic() - failure.when < _FRESH_SECONDS:
-                self._keep(failure)
+                self._save_evidence(failure)
 
-    def _keep(self, failure: _Failure) -> None:
+    def _save_evidence(self, failure: _Failure) -> None:
         self.has_evidence = True
         evidence = {"record": failure.record, "uncaught": failure.uncaught}
         _folder.replace(self._file, encode({**evidence, "explanation": failure.explanation}))
 
-    def _withdraw(self) -> None:
+    def _remove_evidence(self) -> None:
         if self.has_evidence:
             self.has_evidence = False
             _folder.remove(self._file)
@@ -145,7 +146,7 @@ class Ooms:
 
 
 def _uncaught_error() -> BaseException | None:
-    """The interpreter and IPython both leave it here, whichever `sys.excepthook` the job has set."""
+    """The interpreter and IPython both set `sys.last_value`, whichever `sys.excepthook` the job has."""
     error = getattr(sys, "last_value", None)
     return error if isinstance(error, BaseException) else None
 

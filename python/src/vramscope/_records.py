@@ -1,4 +1,4 @@
-"""Readings as the agent's records."""
+"""Converts readings to the agent's records."""
 
 from __future__ import annotations
 
@@ -13,38 +13,45 @@ _LEVELS = ((95, "Critical"), (85, "High"), (70, "Medium"))
 
 
 class Rate:
-    """Events a second over the last minute, from a running total that the job may reset."""
+    """Events per second over the last minute, from samples of a running total that the job may reset.
+
+    Nothing is known about the time before the oldest sample, so this divides by the time since then.
+    """
 
     def __init__(self) -> None:
-        self._totals: deque[tuple[float, int]] = deque()
+        self._samples: deque[tuple[float, int]] = deque()
 
-    def update(self, total: int | None) -> float | None:
-        now, totals = time.monotonic(), self._totals
+    def update(self, total: int | None, now: float) -> float | None:
         if total is None:
             return None
-        if totals and total < totals[-1][1]:
-            totals.clear()
-        while totals and now - totals[0][0] > _RATE_WINDOW_SECONDS:
-            totals.popleft()
-        totals.append((now, total))
-        since, first = totals[0]
-        return (total - first) / (now - since) if now > since else None
+        samples = self._samples
+        if samples and total < samples[-1][1]:
+            samples.clear()
+        while samples and now - samples[0][0] > _RATE_WINDOW_SECONDS:
+            samples.popleft()
+        samples.append((now, total))
+        since, first_total = samples[0]
+        return (total - first_total) / (now - since) if now > since else None
 
 
 class SwapMeter:
     def __init__(self) -> None:
         self._previous: int | None = None
 
-    def change(self) -> int | None:
+    def update(self, used: int | None) -> int | None:
         """The signed change in the host's swap use since the previous call, in bytes."""
-        previous, self._previous = self._previous, None
-        try:
-            with open("/proc/meminfo", "rb") as file:
-                kib = dict(line.split()[:2] for line in file if line.startswith(b"Swap"))
-            self._previous = (int(kib[b"SwapTotal:"]) - int(kib[b"SwapFree:"])) * 1024
-        except (OSError, KeyError, ValueError):
-            return None
-        return None if previous is None else self._previous - previous
+        previous = self._previous
+        self._previous = used
+        return None if used is None or previous is None else used - previous
+
+
+def swap_used() -> int | None:
+    try:
+        with open("/proc/meminfo", "rb") as file:
+            kib = dict(line.split()[:2] for line in file if line.startswith(b"Swap"))
+        return (int(kib[b"SwapTotal:"]) - int(kib[b"SwapFree:"])) * 1024
+    except (OSError, KeyError, ValueError):
+        return None
 
 
 def timestamp() -> str:
@@ -68,18 +75,19 @@ def pool(reading: Reading) -> Record:
 
 
 def pressure(reading: Reading, rates: tuple[Rate, Rate], swap_change: int | None) -> Record | None:
-    """Active bytes against what the allocator could reach, so that a full cache is no pressure."""
-    allocation_rate = rates[0].update(reading.allocations)
-    deallocation_rate = rates[1].update(reading.deallocations)
-    active, reach = reading.active, reading.reach
-    if not reach:
+    """Active bytes against the most that the allocator could reserve, so a full cache is not pressure."""
+    allocation_rate = rates[0].update(reading.allocations, time.monotonic())
+    deallocation_rate = rates[1].update(reading.deallocations, time.monotonic())
+    active = reading.active
+    limit = reading.reach
+    if not limit:
         return None
     return {
         "timestamp": timestamp(),
         "device_id": reading.device,
-        "pressure_level": next((name for percent, name in _LEVELS if active * 100 > reach * percent), "Low"),
-        # A cap can be set below what is in use already. Nothing is available then.
-        "available_memory_ratio": max(reach - active, 0) / reach,
+        "pressure_level": next((name for percent, name in _LEVELS if active * 100 > limit * percent), "Low"),
+        # A cap can be lower than the bytes already in use.
+        "available_memory_ratio": max(limit - active, 0) / limit,
         "allocation_rate": allocation_rate,
         "deallocation_rate": deallocation_rate,
         "gc_pressure": None,
@@ -89,7 +97,7 @@ def pressure(reading: Reading, rates: tuple[Rate, Rate], swap_change: int | None
 
 def fragmentation(layout: Layout) -> Record:
     free = layout.reserved - layout.active
-    external = _shortfall(layout.largest_free, free)
+    external = _unused_fraction(layout.largest_free, free)
     return {
         "timestamp": timestamp(),
         "device_id": layout.device,
@@ -99,9 +107,9 @@ def fragmentation(layout: Layout) -> Record:
         "fragmentation_ratio": external,
         "free_block_distribution": layout.free_blocks,
         "external_fragmentation": external,
-        "internal_fragmentation": _shortfall(layout.requested, layout.active),
+        "internal_fragmentation": _unused_fraction(layout.requested, layout.active),
     }
 
 
-def _shortfall(part: int | None, whole: int) -> float | None:
+def _unused_fraction(part: int | None, whole: int) -> float | None:
     return 1 - part / whole if part is not None and whole > 0 and part <= whole else None

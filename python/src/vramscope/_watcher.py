@@ -13,15 +13,16 @@ from collections.abc import Iterator
 
 from . import _folder, _records
 from ._agent import Connection
-from ._guard import Guard, debug, say
+from ._guard import Guard, debug, warn
 from ._model import Framework, Layout, Reading, Record
 from ._ooms import Ooms
+from ._records import Rate
 
 _DEFAULT_MAP_SECONDS = 20.0
-# Block maps take at most this share of the job's time.
-_MAP_BUDGET = 0.01
-# A job that was suspended in the middle of a map has not spent that time on it.
-_LONGEST_MAP_PAUSE_SECONDS = 1800.0
+# Block maps take at most this fraction of the job's time.
+_MAX_MAP_TIME_FRACTION = 0.01
+# Limits the pause after a map that only seemed slow because the job was suspended.
+_MAX_MAP_PAUSE_SECONDS = 1800.0
 _STOP_SECONDS = 2.0
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 
@@ -30,31 +31,29 @@ class Watcher:
     def __init__(self, framework: Framework) -> None:
         self._framework = framework
         self._source = _source_name(framework.name)
-        self._interval = _seconds("VRAMSCOPE_JOB_INTERVAL", 1.0, least=0.01)
-        self._map_interval = _seconds("VRAMSCOPE_JOB_BLOCK_MAP_INTERVAL", _DEFAULT_MAP_SECONDS, least=0.0)
+        self._interval = _seconds("VRAMSCOPE_JOB_INTERVAL", 1.0, minimum=0.01)
+        self._map_interval = _seconds("VRAMSCOPE_JOB_BLOCK_MAP_INTERVAL", _DEFAULT_MAP_SECONDS, minimum=0.0)
         self._stopped = threading.Event()
-        self._in_framework = threading.Lock()
+        self._framework_lock = threading.Lock()
         self._gpus: dict[int, str | None] = {}
-        self._rates = defaultdict[int, tuple[_records.Rate, _records.Rate]](
-            lambda: (_records.Rate(), _records.Rate())
-        )
+        self._rates = defaultdict[int, tuple[Rate, Rate]](lambda: (Rate(), Rate()))
         self._swap = _records.SwapMeter()
-        self._layouts_due = self._map_affordable = 0.0
+        self._layouts_due = self._no_map_before = 0.0
         self._retries: dict[int, int | None] = {}
         self.ooms = Ooms(framework, self._source, self._gpu)
 
     def start(self) -> None:
-        # `threading` does not list this thread, so a job that joins all of its own does not wait for it.
+        # `threading` does not list this thread, so a job that joins all its threads does not wait for it.
         _thread.start_new_thread(self._run, ())
 
     def stop(self) -> None:
-        """Waits for a call into the framework to return, but not for the agent."""
+        """Waits for a running call into the framework, but not for a request to the agent."""
         self._stopped.set()
-        if self._in_framework.acquire(timeout=_STOP_SECONDS):
-            self._in_framework.release()
+        if self._framework_lock.acquire(timeout=_STOP_SECONDS):
+            self._framework_lock.release()
 
     def _run(self) -> None:
-        with Guard("leave signals to the job's threads"):
+        with Guard("block signals on the watcher's thread"):
             signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         debug(f"watching as source {self._source}")
         while not self._stopped.wait(self._interval):
@@ -69,18 +68,18 @@ class Watcher:
             with agent:
                 readings, layouts = self._read(with_layouts=True)
                 with Guard("send a sample"):
-                    for route, record in self._describe(readings, layouts):
+                    for route, record in self._requests(readings, layouts):
                         agent.post(route, self._gpus[record["device_id"]], record)
         else:
             self._layouts_due = 0.0
-            # With nobody to tell, the allocator is read only to see whether the job has recovered.
+            # Without an agent, the allocator is read only to see whether the job has recovered.
             readings = self._read(with_layouts=False)[0] if self.ooms.has_evidence else []
-        with self._in_framework:
+        with self._framework_lock:
             if not self._stopped.is_set():
                 self.ooms.review(readings)
 
     def _read(self, with_layouts: bool) -> tuple[list[Reading], list[Layout]]:
-        with self._in_framework:
+        with self._framework_lock:
             if self._stopped.is_set():
                 return [], []
             readings = self._framework.read()
@@ -89,10 +88,10 @@ class Watcher:
             return readings, self._layouts(readings) if with_layouts else []
 
     def _layouts(self, readings: list[Reading]) -> list[Layout]:
-        """Due after the interval, for a new device, and when the allocator had to empty its cache."""
+        """Maps the blocks when the interval has passed, a device is new, or the cache was emptied."""
         started = time.monotonic()
         retries = {reading.device: reading.retries for reading in readings}
-        if not readings or started < self._map_affordable:
+        if not readings or started < self._no_map_before:
             return []
         if started < self._layouts_due and retries == self._retries:
             return []
@@ -101,9 +100,8 @@ class Watcher:
             with Guard("take a block map"):
                 mapped = {layout.device: layout for layout in self._framework.map_blocks()}
         self._retries = retries
-        self._map_affordable = started + min(
-            (time.monotonic() - started) / _MAP_BUDGET, _LONGEST_MAP_PAUSE_SECONDS
-        )
+        pause = (time.monotonic() - started) / _MAX_MAP_TIME_FRACTION
+        self._no_map_before = started + min(pause, _MAX_MAP_PAUSE_SECONDS)
         self._layouts_due = started + (self._map_interval or _DEFAULT_MAP_SECONDS)
         return [
             mapped.get(one.device)
@@ -112,8 +110,8 @@ class Watcher:
             if one.reserved is not None
         ]
 
-    def _describe(self, readings: list[Reading], layouts: list[Layout]) -> Iterator[tuple[str, Record]]:
-        swap_change = self._swap.change()
+    def _requests(self, readings: list[Reading], layouts: list[Layout]) -> Iterator[tuple[str, Record]]:
+        swap_change = self._swap.update(_records.swap_used())
         for layout in layouts:
             yield "/v1/fragmentation", _records.fragmentation(layout)
         for reading in readings:
@@ -133,19 +131,20 @@ class Watcher:
 
 
 def _source_name(framework: str) -> str:
-    """Two containers can hold the same rank and the same pid, hence the random part."""
+    """The random part is needed because two containers can have the same rank and pid."""
     ranks = (os.environ.get(name, "") for name in _RANK_VARIABLES)
     rank = next((f"-rank{rank}" for rank in ranks if re.fullmatch("[0-9]{1,9}", rank)), "")
     return f"{framework}{rank}-pid{os.getpid()}-{os.urandom(4).hex()}"
 
 
-def _seconds(variable: str, default: float, least: float) -> float:
+def _seconds(variable: str, default: float, minimum: float) -> float:
     text = os.environ.get(variable, "").strip()
     if not text:
         return default
-    if found := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?(ms|s|m|)", text.lower()):
-        seconds = float(found[1]) * {"ms": 0.001, "m": 60}.get(found[2], 1)
-        if least <= seconds <= 3600:
+    if parts := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?(ms|s|m|)", text.lower()):
+        seconds = float(parts[1]) * {"ms": 0.001, "m": 60}.get(parts[2], 1)
+        if minimum <= seconds <= 3600:
             return seconds
-    say(f"{variable} is {text!r}, not a time from {least:g}s to 60m such as 500ms or 5s. Using {default:g}s.")
+    expected = f"a time from {minimum:g}s to 60m such as 500ms or 5s"
+    warn(f"{variable} is {text!r}, not {expected}. Using {default:g}s.")
     return default

@@ -1,4 +1,4 @@
-//! The reports in one file, which is JSON or a tool's log.
+//! Reads the reports in one file, which is either JSON or a tool's log.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, Cursor, Read};
@@ -7,27 +7,26 @@ use std::path::{Path, PathBuf};
 use chrono::Utc;
 use memchr::memmem;
 
-use super::STANDARD_INPUT;
+use crate::ingest::validate;
+use crate::ingest::validate::report::MAX_EVENTS_PER_REQUEST;
 use crate::ingest::{self, MAX_BODY_BYTES, MaxValues, Refusal};
-use crate::model::details::DetailedReport;
-use crate::model::details::limits::{self, Invalid, MAX_EVENTS_PER_REQUEST};
+use crate::model::report::DetailedReport;
 use crate::parse::{lines, tools};
 
-/// How much is looked at to tell JSON from a log.
+pub(super) const STANDARD_INPUT: &str = "-";
+/// JSON is distinguished from a log by this many bytes at the start.
 const START_BYTES: usize = 4096;
-/// More than a request's, since a file of many small reports is sent in several.
+/// Higher than the limits for a request, since a file may be sent in several requests.
 const MAX_VALUES: MaxValues = MaxValues {
     in_all: 2_000_000,
     containers: 600_000,
 };
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum InputError {
+pub(super) enum ReportFileError {
     #[error("{0}")]
     Unreadable(#[from] io::Error),
-    #[error(
-        "it is empty; a compiler's sanitizers write to standard error, and nothing when they find nothing"
-    )]
+    #[error("it is empty; sanitizers write to standard error, and print nothing on a clean run")]
     Empty,
     #[error(
         "it is neither a JSON report nor the output of compute-sanitizer, ASan, LSan, MSan, TSan, \
@@ -45,13 +44,13 @@ pub(super) enum InputError {
     #[error("a report has {0} entries, and the limit is {max}", max = MAX_EVENTS_PER_REQUEST - 1)]
     TooManyEntries(usize),
     #[error("{0}")]
-    Invalid(#[from] Invalid),
+    Invalid(#[from] Refusal),
 }
 
 pub(super) fn read(
     path: &Path,
     session_id: Option<&str>,
-) -> Result<Vec<DetailedReport>, InputError> {
+) -> Result<Vec<DetailedReport>, ReportFileError> {
     let is_file = path != Path::new(STANDARD_INPUT);
     let mut input = match is_file {
         true => lines::decoded(File::open(path)?)?,
@@ -60,28 +59,28 @@ pub(super) fn read(
     let mut start = Vec::new();
     read_up_to(START_BYTES, &mut input, &mut start)?;
     if start.len() < START_BYTES && start.trim_ascii().is_empty() {
-        return Err(InputError::Empty);
+        return Err(ReportFileError::Empty);
     }
-    let mut otherwise = InputError::Unrecognised;
+    let mut error_if_no_tool = ReportFileError::Unrecognised;
     if starts_like_json(&start) {
         read_up_to(MAX_BODY_BYTES + 1, &mut input, &mut start)?;
         match json_reports(&start, session_id) {
             Ok(reports) => return Ok(reports),
-            // A damaged report may quote a tool, and is still no log.
+            // This is a damaged report. Do not parse it as a log, even if it quotes a tool.
             Err(error) if memmem::find(&start, b"\"memory_errors\"").is_some() => {
                 return Err(error);
             }
             // A program that logs in JSON may have a tool's output further on.
-            Err(InputError::TooLarge | InputError::TooManyValues(_)) => {}
-            Err(error) => otherwise = error,
+            Err(ReportFileError::TooLarge | ReportFileError::TooManyValues(_)) => {}
+            Err(error) => error_if_no_tool = error,
         }
     }
     let session_id = session_id.map_or_else(new_session_id, str::to_owned);
     let mut reports = tools::read_log(Cursor::new(start).chain(input), &session_id)?;
     if reports.is_empty() {
-        return Err(otherwise);
+        return Err(error_if_no_tool);
     }
-    let raw_data_path = is_file.then(|| lasting_path(path)).flatten();
+    let raw_data_path = is_file.then(|| permanent_path(path)).flatten();
     for report in &mut reports {
         report.report.raw_data_path.clone_from(&raw_data_path);
     }
@@ -94,35 +93,40 @@ fn read_up_to(total: usize, input: &mut impl BufRead, bytes: &mut Vec<u8>) -> io
     input.take(missing as u64).read_to_end(bytes).map(drop)
 }
 
-/// A prefix such as `[rank3]:` does not, and neither does a container's log as Docker keeps it.
+/// False for a line prefix such as `[rank3]:`, and for Docker's JSON log format.
 fn starts_like_json(start: &[u8]) -> bool {
     if start.starts_with(b"{\"log\":") {
         return false;
     }
-    let mut marks = start.iter().filter(|byte| !byte.is_ascii_whitespace());
+    let mut non_space = start.iter().filter(|byte| !byte.is_ascii_whitespace());
     matches!(
-        (marks.next(), marks.next()),
+        (non_space.next(), non_space.next()),
         (Some(b'{'), _) | (Some(b'['), Some(b'{' | b']') | None)
     )
 }
 
-fn json_reports(json: &[u8], session_id: Option<&str>) -> Result<Vec<DetailedReport>, InputError> {
+fn json_reports(
+    json: &[u8],
+    session_id: Option<&str>,
+) -> Result<Vec<DetailedReport>, ReportFileError> {
     if json.len() > MAX_BODY_BYTES {
-        return Err(InputError::TooLarge);
+        return Err(ReportFileError::TooLarge);
     }
-    MAX_VALUES.check(json).map_err(InputError::TooManyValues)?;
-    let mut reports: Vec<DetailedReport> = ingest::records(json).map_err(InputError::Json)?;
+    MAX_VALUES
+        .check(json)
+        .map_err(ReportFileError::TooManyValues)?;
+    let mut reports: Vec<DetailedReport> = ingest::records(json).map_err(ReportFileError::Json)?;
     for report in &mut reports {
         if let Some(id) = session_id {
             id.clone_into(&mut report.report.session_id);
         }
         if report.event_count() > MAX_EVENTS_PER_REQUEST {
-            return Err(InputError::TooManyEntries(report.event_count() - 1));
+            return Err(ReportFileError::TooManyEntries(report.event_count() - 1));
         }
-        limits::check(report)?;
+        validate::report::check(report)?;
     }
     if reports.is_empty() {
-        return Err(InputError::NoReports);
+        return Err(ReportFileError::NoReports);
     }
     Ok(reports)
 }
@@ -131,9 +135,9 @@ fn new_session_id() -> String {
     format!("log_{}_{:08x}", Utc::now().timestamp(), fastrand::u32(..))
 }
 
-/// Where the log can be found again, which a pipe cannot.
-fn lasting_path(path: &Path) -> Option<PathBuf> {
+/// The log's absolute path, or `None` for a pipe.
+fn permanent_path(path: &Path) -> Option<PathBuf> {
     let path = fs::canonicalize(path).ok().filter(|path| path.is_file())?;
-    // JSON holds only UTF-8.
+    // A path that is not UTF-8 cannot be written as JSON.
     Some(path.to_string_lossy().into_owned().into())
 }

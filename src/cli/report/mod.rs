@@ -7,15 +7,15 @@ use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use self::send::Sender;
+use self::input::STANDARD_INPUT;
+use self::send::{DeliveryError, json_line};
+use super::failure::Failure;
 use super::flags::ClientFlags;
-use super::{Failure, print};
+use super::output::print;
 use crate::events::report::summary;
-use crate::model::details::DetailedReport;
-use crate::model::details::limits::MAX_SESSION_ID_BYTES;
+use crate::ingest::validate::report::MAX_SESSION_ID_BYTES;
+use crate::model::report::DetailedReport;
 use crate::model::text;
-
-const STANDARD_INPUT: &str = "-";
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -47,26 +47,24 @@ pub(super) fn run(mut args: Args) -> Result<ExitCode, Failure> {
         }
         args.files.push(STANDARD_INPUT.into());
     }
-    let sender = Sender::new(args.client.client());
+    let client = args.client.client();
     let mut status = ExitCode::SUCCESS;
-    // One bad file among many does not hold back the reports in the others.
+    // After a bad file, the remaining files are still read and sent.
     for path in &args.files {
         let name = name_of(path);
         let outcome = match input::read(path, session_id) {
             Err(error) => Err(error.to_string()),
             Ok(reports) if args.print => Ok(print_json(&reports)?),
-            Ok(reports) => match sender.send(&reports) {
+            Ok(reports) => match send::send(&client, &reports) {
                 Ok(receiver) => Ok(print_summaries(&name, &reports, receiver)?),
-                Err(error) if error.concerns_one_file() => Err(error.to_string()),
-                Err(error) => return Err(error.into_failure(&name)),
+                Err(DeliveryError::Agent(error)) if error.is_bad_record() => Err(error.to_string()),
+                Err(DeliveryError::BadConfiguration(cause)) => return Err(Failure::Usage(cause)),
+                Err(error) => return Err(Failure::failed(format!("cannot send {name}: {error}"))),
             },
         };
         if let Err(cause) = outcome {
-            let _ = writeln!(
-                io::stderr(),
-                "error: {name}: {}",
-                text::one_line(&cause, 2048)
-            );
+            let cause = text::one_line(&cause, 2048);
+            let _ = writeln!(io::stderr(), "error: {name}: {cause}");
             status = ExitCode::FAILURE;
         }
     }
@@ -81,18 +79,13 @@ fn name_of(path: &Path) -> String {
 }
 
 fn print_json(reports: &[DetailedReport]) -> Result<(), Failure> {
-    reports
-        .iter()
-        .try_for_each(|report| print(json_line(report).map_err(Failure::failed)?))
+    for report in reports {
+        print(json_line(report).map_err(Failure::failed)?)?;
+    }
+    Ok(())
 }
 
 fn print_summaries(name: &str, reports: &[DetailedReport], receiver: &str) -> Result<(), Failure> {
     let line = |report| format!("{name}: {}; sent to {receiver}\n", summary(report));
     print(reports.iter().map(line).collect::<String>())
-}
-
-fn json_line(report: &DetailedReport) -> serde_json::Result<Vec<u8>> {
-    let mut line = serde_json::to_vec(report)?;
-    line.push(b'\n');
-    Ok(line)
 }

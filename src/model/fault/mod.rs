@@ -1,4 +1,4 @@
-//! What goes wrong on a node, as the sources see it happen.
+//! Faults that the sources observe: Xids, lost GPUs and OOM kills.
 
 mod xid;
 mod xid_kinds;
@@ -6,14 +6,16 @@ mod xid_kinds;
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
 
 pub(crate) use self::xid::{MmuFault, XidBurst, XidCount, XidGpu, XidLine};
 pub(crate) use self::xid_kinds::{XidClass, XidKind};
-use super::gpu::{GpuIdentity, PciAddress};
+use super::gpu::{GpuId, GpuIdentity, PciAddress};
+
 use super::workload::Workload;
 
 #[derive(Debug, Clone)]
-pub(crate) enum Notice {
+pub(crate) enum Observation {
     /// The driver delivered an Xid as an event.
     DriverXid {
         gpu: Arc<GpuIdentity>,
@@ -30,6 +32,7 @@ pub(crate) enum Notice {
         record: Box<KernelRecord>,
         time: DateTime<Utc>,
     },
+    CountedKill(Box<CountedKill>),
     /// The kernel log was opened, or was lost.
     LogWatched(bool),
     /// The kernel overwrote records before they were read.
@@ -40,18 +43,18 @@ pub(crate) enum Notice {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum KernelRecord {
     Xid(XidLine),
-    /// Xid 79 in words, beside the numbered line or instead of it.
+    /// "GPU has fallen off the bus", which the driver logs with Xid 79 or in its place.
     OffTheBus(XidLine),
     /// The driver names a GPU before its first Xid.
     GpuAt {
         pci: PciAddress,
-        uuid: String,
+        uuid: GpuId,
     },
     DriverOutOfMemory,
     OomKill(OomVictim),
 }
 
-/// What the kernel says of a process that it kills for memory. Sizes are in bytes.
+/// A process that the OOM killer killed, as the kernel log describes it. Sizes are in bytes.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct OomVictim {
     pub pid: u32,
@@ -64,13 +67,21 @@ pub(crate) struct OomVictim {
     pub limit_cgroup: Option<String>,
     /// The thread whose allocation failed, which need not be the victim's.
     pub invoker: Option<String>,
-    /// It died because its cgroup is killed as a whole (`memory.oom.group`).
+    /// The process died because its cgroup is killed as a whole (`memory.oom.group`).
     pub with_group: bool,
     pub total_vm: Option<u64>,
     pub anon_rss: Option<u64>,
     pub file_rss: Option<u64>,
     pub shmem_rss: Option<u64>,
     pub score_adjustment: Option<i32>,
+}
+
+impl OomVictim {
+    /// Anonymous, file and shared resident memory together.
+    pub fn resident(&self) -> Option<u64> {
+        let parts = [self.anon_rss, self.file_rss, self.shmem_rss];
+        parts.into_iter().flatten().reduce(u64::saturating_add)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -85,20 +96,35 @@ pub(crate) enum OomScope {
 pub(crate) struct OomKill {
     pub victim: OomVictim,
     pub workload: Workload,
+    /// This victim's event carries the verdict. Only one event about a kill does.
+    pub has_verdict: bool,
     pub time: DateTime<Utc>,
 }
 
-/// What may explain a job's end, oldest first.
+/// A cgroup's count of OOM kills rose. That names the workload, but not the process.
+#[derive(Debug, Clone)]
+pub(crate) struct CountedKill {
+    pub workload: Workload,
+    /// A limit of the workload, or of its pod, was reached. Otherwise the cause is not known.
+    pub at_limit: bool,
+    /// All of the workload's processes were killed (`memory.oom.group`).
+    pub with_group: bool,
+    /// The limit of the workload's own cgroup, in bytes.
+    pub limit: Option<u64>,
+    pub time: DateTime<Utc>,
+}
+
+/// The faults that may explain a job's end, oldest first.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct RecentFaults {
     pub oom_kills: Vec<OomKill>,
+    /// Only the kills that the kernel log did not show.
+    pub counted_kills: Vec<CountedKill>,
     pub xids: Vec<XidBurst>,
-    /// Without the kernel log, no OOM kill is seen.
-    pub log_watched: bool,
 }
 
 /// Counts since the agent started.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct FaultCounts {
     pub xids: Vec<XidCount>,
     pub log_watched: bool,

@@ -4,32 +4,25 @@
 use crate::model::event::Severity;
 
 /// Where the cause usually lies.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr, strum::VariantArray,
+)]
+#[strum(serialize_all = "snake_case")]
 pub(crate) enum XidClass {
     Application,
     /// The GPU, its firmware or its links.
     Hardware,
-    /// It follows from another Xid.
+    /// A consequence of another Xid.
     Notice,
-    /// Either side can cause it, or the code is not listed.
+    /// The application or the hardware can cause the Xid, or the code is not listed.
     Unknown,
 }
 
 impl XidClass {
-    pub const ALL: [Self; 4] = [
-        Self::Application,
-        Self::Hardware,
-        Self::Notice,
-        Self::Unknown,
-    ];
+    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
 
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Application => "application",
-            Self::Hardware => "hardware",
-            Self::Notice => "notice",
-            Self::Unknown => "unknown",
-        }
+        self.into()
     }
 }
 

@@ -2,18 +2,18 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Clocks, Traffic};
+use super::readings::{Clocks, Traffic};
 
 /// Units are base units.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Details {
+pub(crate) struct GpuDetails {
     pub power_limit: Option<f64>,
     pub max_clocks: Clocks,
     pub temperature_limits: TemperatureLimits,
-    /// Degrees left until the GPU slows down. Newer GPUs state their limits on this scale.
+    /// Degrees left until the GPU slows down. Newer GPUs report their limits on this scale.
     pub temperature_margin: Option<f64>,
     pub margin_limits: TemperatureLimits,
-    /// Each fan's intended share of its rated speed, which may exceed 1.
+    /// Each fan's target speed as a fraction of its rated speed. It may exceed 1.
     pub fans: Vec<Option<f64>>,
     pub bar1_used: Option<u64>,
     pub bar1_total: Option<u64>,
@@ -22,25 +22,10 @@ pub(crate) struct Details {
     pub nvlink: NvLink,
     pub memory_health: MemoryHealth,
     pub recovery_action: Option<RecoveryAction>,
-    /// A reading that [`Self::degraded`] rests on has failed, so its `false` proves nothing.
+    /// A reading that shows damage could not be read, so the GPU is not known to be healthy.
     pub health_unread: bool,
     /// `None` unless this is a virtual GPU that needs a licence.
     pub licensed: Option<bool>,
-}
-
-impl Details {
-    /// Whether the GPU itself reports damage, or asks for a repair.
-    pub fn degraded(&self) -> bool {
-        let memory = &self.memory_health;
-        let flags = [
-            memory.remap_pending,
-            memory.remap_failed,
-            memory.retirement_pending,
-        ];
-        flags.contains(&Some(true))
-            || memory.ecc.uncorrected > Some(0)
-            || (self.recovery_action).is_some_and(|action| action != RecoveryAction::None)
-    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -52,7 +37,7 @@ pub(crate) struct TemperatureLimits {
     pub memory_max: Option<f64>,
 }
 
-/// Seconds for which each cause has held the clocks down.
+/// Seconds for which each cause has throttled the clocks.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ThrottledTime {
     pub power: Option<f64>,
@@ -74,7 +59,7 @@ pub(crate) struct Pcie {
     pub max_width: Option<u32>,
     pub replays: Option<u64>,
     pub bytes: Traffic<u64>,
-    /// Bytes a second during one short look.
+    /// Bytes per second during one short sample.
     pub sampled_rate: Traffic<f64>,
 }
 
@@ -115,11 +100,13 @@ pub(crate) struct MemoryHealth {
 }
 
 /// What the driver asks an operator to do.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub(crate) enum RecoveryAction {
     None,
     Reset,
     Reboot,
+    #[strum(serialize = "drain_p2p")]
     DrainPeerTraffic,
     DrainAndReset,
     Other,
@@ -127,13 +114,6 @@ pub(crate) enum RecoveryAction {
 
 impl RecoveryAction {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::None => "none",
-            Self::Reset => "reset",
-            Self::Reboot => "reboot",
-            Self::DrainPeerTraffic => "drain_p2p",
-            Self::DrainAndReset => "drain_and_reset",
-            Self::Other => "other",
-        }
+        self.into()
     }
 }

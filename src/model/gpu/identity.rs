@@ -3,8 +3,14 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use strum::{EnumIter, IntoStaticStr};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+use super::id::GpuId;
+
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, EnumIter, IntoStaticStr,
+)]
+#[strum(serialize_all = "UPPERCASE")]
 pub(crate) enum Vendor {
     Nvidia,
     Amd,
@@ -12,17 +18,18 @@ pub(crate) enum Vendor {
 
 impl Vendor {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Nvidia => "NVIDIA",
-            Self::Amd => "AMD",
-        }
+        self.into()
     }
 
-    /// The source that reads this vendor's GPUs.
+    /// The name of the source that reads this vendor's GPUs.
     pub fn source(self) -> &'static str {
+        self.source_and_purpose().0
+    }
+
+    pub(in crate::model) fn source_and_purpose(self) -> (&'static str, &'static str) {
         match self {
-            Self::Nvidia => "nvml",
-            Self::Amd => "amdgpu",
+            Self::Nvidia => ("nvml", "NVIDIA GPUs"),
+            Self::Amd => ("amdgpu", "AMD GPUs"),
         }
     }
 }
@@ -37,8 +44,8 @@ pub(crate) struct PciAddress {
 }
 
 impl PciAddress {
-    /// Takes the spellings of sysfs, of NVML (`00000000:3A:00.0`) and of Xid lines, which leave
-    /// out function 0.
+    /// Accepts the formats of sysfs, of NVML (`00000000:3A:00.0`) and of Xid lines, which leave out
+    /// function 0.
     pub fn parse(text: &str) -> Option<Self> {
         let (domain, rest) = text.trim().split_once(':')?;
         let (bus, rest) = rest.split_once(':')?;
@@ -66,8 +73,8 @@ impl fmt::Display for PciAddress {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct GpuIdentity {
     pub vendor: Vendor,
-    /// The key. The PCI address stands in for a GPU that has not told its UUID.
-    pub uuid: String,
+    /// Identifies the GPU. It is the PCI address if the GPU has not reported a UUID.
+    pub uuid: GpuId,
     /// In the driver's order, which need not be CUDA's.
     pub index: u32,
     /// Empty where unknown.
@@ -84,7 +91,7 @@ pub(crate) struct GpuIdentity {
 
 impl GpuIdentity {
     /// A GPU of which nothing else is known.
-    pub fn new(vendor: Vendor, uuid: impl Into<String>, index: u32) -> Self {
+    pub fn new(vendor: Vendor, uuid: impl Into<GpuId>, index: u32) -> Self {
         Self {
             vendor,
             uuid: uuid.into(),

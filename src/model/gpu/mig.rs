@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Memory, Profile};
+use super::id::GpuId;
+use super::readings::{Memory, Profile};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Mig {
@@ -13,19 +14,19 @@ pub(crate) struct Mig {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct MigIdentity {
     /// With its `MIG-` prefix.
-    pub uuid: String,
+    pub uuid: GpuId,
     /// Such as `3g.40gb`, or `1c.3g.40gb` for a part of one.
     pub profile: Option<String>,
     pub gpu_instance: u32,
     pub compute_instance: u32,
-    /// The GPU instance's, which the driver tells only to privileged callers.
+    /// The GPU instance's profile id. The driver gives it only to privileged callers.
     pub profile_id: Option<u32>,
-    /// The GPU instance's first memory slice, on the same terms.
+    /// The GPU instance's first memory slice. This also needs privileges.
     pub placement_start: Option<u32>,
 }
 
 impl MigIdentity {
-    /// The profile without the compute instance's share.
+    /// The profile without the compute instance's prefix: `3g.40gb` for `1c.3g.40gb`.
     pub fn gpu_instance_profile(&self) -> Option<&str> {
         let profile = self.profile.as_deref()?;
         Some(profile.split_once("c.").map_or(profile, |(_, rest)| rest))

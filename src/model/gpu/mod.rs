@@ -1,46 +1,48 @@
-//! A GPU that the agent reads itself, whoever made it.
+//! A GPU that the agent reads itself, from any vendor.
 
 mod details;
+mod id;
 mod identity;
 mod mig;
-mod peak;
 mod process;
 mod readings;
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 pub(crate) use details::*;
+pub(crate) use id::*;
 pub(crate) use identity::*;
 pub(crate) use mig::*;
-pub(crate) use peak::*;
 pub(crate) use process::*;
 pub(crate) use readings::*;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum GpuState {
     Up,
     /// Runtime-suspended. Reading it would wake it.
     Asleep,
     /// Lost or not answering, for this reason.
     Down(Arc<str>),
-    /// The agent has let go of the driver, so it cannot tell.
+    /// The agent has released the driver, so the state is unknown.
     Released,
 }
 
 /// Cheap to clone. Each part is read on its own cadence, and is `None` unless it is current.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Gpu {
     pub identity: Arc<GpuIdentity>,
     pub state: GpuState,
     /// The driver would deliver an Xid on this GPU as an event.
     pub xids_watched: bool,
     pub readings: Option<Arc<Readings>>,
-    /// From a [`MemoryPeak`].
+    /// The highest memory use of the last minute.
     pub memory_peak: Option<u64>,
-    pub details: Option<Arc<Details>>,
+    pub details: Option<Arc<GpuDetails>>,
     pub profile: Option<Arc<Profile>>,
     pub process_list: Option<Arc<ProcessList>>,
-    /// `None` also where the GPU cannot be partitioned.
+    /// Always `None` for a GPU that does not support MIG.
     pub mig: Option<Arc<Mig>>,
 }
 
@@ -64,7 +66,7 @@ impl Gpu {
         self.readings.as_ref()?.memory
     }
 
-    /// Largest first, those in MIG instances included. Empty also where they are unknown.
+    /// Largest first, including those in MIG instances. Also empty if the processes are unknown.
     pub fn processes(&self) -> &[GpuProcess] {
         self.process_list.as_ref().map_or(&[], |list| &list.largest)
     }

@@ -1,50 +1,50 @@
-//! Who holds a GPU's memory.
+//! The processes that hold a GPU's memory.
 
 use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
 
-use super::Utilization;
+use super::readings::Utilization;
 use crate::model::workload::ProcessInfo;
 
-/// A process as the driver knows it.
+/// A process as the driver reports it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ProcessUsage {
     pub pid: u32,
     pub memory: Option<u64>,
     pub utilization: Utilization,
-    /// The share of time in which it read or wrote memory.
+    /// The fraction of time in which the process read or wrote memory.
     pub memory_busy: Option<f64>,
-    /// The ids of its GPU instance and its compute instance.
+    /// The ids of the process's GPU instance and compute instance.
     pub mig: Option<(u32, u32)>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct GpuProcess {
     pub info: ProcessInfo,
     pub usage: ProcessUsage,
 }
 
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ProcessList {
     /// At most [`Self::LIMIT`], largest first.
     pub largest: Vec<GpuProcess>,
     /// The processes beyond the limit.
     pub omitted: usize,
-    /// Unknown if the memory of any of them is.
+    /// Unknown if the memory of any omitted process is unknown.
     pub omitted_memory: Option<u64>,
-    /// Used bytes that no process accounts for. Unknown if any process's memory is.
+    /// Used bytes that no process accounts for. Unknown if any process's memory is unknown.
     pub unattributed_memory: Option<u64>,
     /// One of the driver's lists could not be read, so there may be more processes than these.
     pub partial: bool,
 }
 
 impl ProcessList {
-    /// For each GPU.
+    /// The most processes that are listed for one GPU.
     pub const LIMIT: usize = 256;
 
-    /// `used` is the GPU's used memory when `usages` was read. Only the processes that make the
-    /// cut are described.
+    /// `used` is the GPU's used memory when `usages` was read. `describe` is called only for the
+    /// processes that are kept.
     pub fn new(
         mut usages: Vec<ProcessUsage>,
         used: Option<u64>,
@@ -54,15 +54,15 @@ impl ProcessList {
         let total = |usages: &[ProcessUsage]| {
             (usages.iter()).try_fold(0u64, |sum, usage| sum.checked_add(usage.memory?))
         };
-        let (kept, cut) = usages.split_at(usages.len().min(Self::LIMIT));
+        let (kept, omitted) = usages.split_at(usages.len().min(Self::LIMIT));
         let described = kept.iter().map(|&usage| GpuProcess {
             info: describe(usage.pid),
             usage,
         });
         Self {
             largest: described.collect(),
-            omitted: cut.len(),
-            omitted_memory: total(cut),
+            omitted: omitted.len(),
+            omitted_memory: total(omitted),
             unattributed_memory: used
                 .zip(total(&usages))
                 .and_then(|(used, held)| used.checked_sub(held)),
@@ -85,7 +85,7 @@ mod tests {
     }
 
     #[test]
-    fn the_smallest_are_cut_and_every_byte_is_still_counted_once() {
+    fn the_smallest_are_omitted_and_every_byte_is_still_counted_once() {
         let list = list((1..=259).map(Some), 40_000);
         assert_eq!(list.largest[0].usage.memory, Some(259));
         assert_eq!((list.omitted, list.omitted_memory), (3, Some(1 + 2 + 3)));
@@ -93,7 +93,7 @@ mod tests {
     }
 
     #[test]
-    fn the_rest_is_unknown_if_a_share_is_unknown_or_the_shares_exceed_the_whole() {
+    fn unattributed_memory_is_unknown_if_a_process_is_unknown_or_the_sum_is_too_high() {
         assert_eq!(list([Some(5), None], 10).unattributed_memory, None);
         assert_eq!(list([Some(11)], 10).unattributed_memory, None);
         assert_eq!(list([], 10).unattributed_memory, Some(10));

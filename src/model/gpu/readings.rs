@@ -1,4 +1,4 @@
-//! What changes from one sample to the next. Units are base units, and shares run from 0 to 1.
+//! What changes from one sample to the next. Units are base units, and ratios run from 0 to 1.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,11 +8,12 @@ pub(crate) struct Memory {
     pub total: u64,
     pub used: u64,
     pub free: u64,
-    /// What the driver keeps for itself. Where it does not say, that is part of `used`.
+    /// Memory that the driver reserves for itself. If the driver does not report it, it is part of
+    /// `used`.
     pub reserved: Option<u64>,
 }
 
-/// Something that has a direction, as the GPU sees it.
+/// A quantity for each direction, from the GPU's point of view.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Traffic<T> {
     pub transmit: Option<T>,
@@ -23,7 +24,7 @@ pub(crate) struct Traffic<T> {
 pub(crate) struct Readings {
     pub memory: Option<Memory>,
     pub utilization: Utilization,
-    /// The share of time in which memory was read or written.
+    /// The fraction of time in which memory was read or written.
     pub memory_busy: Option<f64>,
     pub temperature: Option<f64>,
     pub memory_temperature: Option<f64>,
@@ -50,12 +51,12 @@ pub(crate) struct Clocks {
     pub video: Option<f64>,
 }
 
-/// Why the clocks are held down, as NVML's bits.
+/// Why the clocks are throttled, as NVML's bit mask.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ClockEvents(pub u64);
 
 impl ClockEvents {
-    /// Each reason, and whether it holds.
+    /// Each reason, and whether it is active.
     pub fn reasons(self) -> impl Iterator<Item = (&'static str, bool)> {
         const BY_BIT: [&str; 9] = [
             "idle",

@@ -1,38 +1,37 @@
-//! What is known about an allocator, whichever input it came from.
+//! The facts in a log, a snapshot or a record. `diagnose` decides which of them matter.
 
-use super::layout::{BlockMap, PoolId};
-use crate::model::fault::OomVictim;
-use crate::model::gpu::PciAddress;
+use super::block_map::{BlockMap, PoolId};
+use crate::model::fault::{OomVictim, XidLine};
 use crate::model::workload::ProcessInfo;
 
+/// Every list is in the input's order.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Evidence {
-    /// The most telling failure on each device, oldest first.
     pub failures: Vec<FailedAllocation>,
-    /// How many the input has in all.
+    /// How many failures the input has, including any that `failures` leaves out.
     pub failure_count: u64,
-    /// A map for each device.
+    /// One map for each device.
     pub maps: Vec<BlockMap>,
-    pub death: Option<Death>,
+    pub kills: Vec<OomVictim>,
+    /// Slurm reported an OOM kill. Its message names no process.
+    pub slurm_kill: bool,
+    /// Repeats of an Xid on the same GPU are left out.
+    pub xids: Vec<XidLine>,
 }
 
 impl Evidence {
-    /// The failure to explain: the last of those that tell the most.
-    pub fn decisive_failure(&self) -> Option<&FailedAllocation> {
-        self.failures.iter().max_by_key(|failure| failure.weight())
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
     }
 
     pub fn map_of(&self, device: Option<i32>) -> Option<&BlockMap> {
         self.maps.iter().find(|map| map.device == device)
     }
-}
 
-/// An end that is not the allocator's doing.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Death {
-    /// Slurm tells of a kill without naming the victim.
-    HostOom(Option<OomVictim>),
-    Xid(u32, PciAddress),
+    /// The map with the most reserved bytes.
+    pub fn largest_map(&self) -> Option<&BlockMap> {
+        self.maps.iter().max_by_key(|map| map.reserved())
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,9 +43,9 @@ pub(crate) enum Framework {
     Rmm,
 }
 
-/// What the allocator itself says of a failure.
+/// The reason that the allocator gives for a failure.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Cause {
+pub(crate) enum AllocatorCause {
     #[default]
     NoMemory,
     /// A cap refused the request.
@@ -57,12 +56,12 @@ pub(crate) enum Cause {
     Warning,
 }
 
-/// The figures at the moment of a failure, each at most [`super::MAX_BYTES`].
+/// The figures at the moment of a failure, each at most [`super::block_map::MAX_BYTES`].
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct FailedAllocation {
     pub device: Option<i32>,
     pub framework: Option<Framework>,
-    pub cause: Cause,
+    pub cause: AllocatorCause,
     pub request: Option<u64>,
     pub device_total: Option<u64>,
     pub device_free: Option<u64>,
@@ -74,23 +73,41 @@ pub(crate) struct FailedAllocation {
     pub stream: Option<u64>,
     pub pool: Option<PoolId>,
     /// The processes that the message lists.
-    pub tenants: Tenants,
+    pub processes: ProcessesOnGpu,
     /// The allocator went on working, so the block map shows a later moment.
     pub map_is_later: bool,
-    /// Where the log has it.
+    /// The number of the log's line.
     pub line: Option<u64>,
 }
 
 impl FailedAllocation {
-    /// An error says more than a warning, and one with figures more than one without.
-    pub fn weight(&self) -> (bool, bool) {
-        (
-            self.cause != Cause::Warning,
-            self.request.is_some() || self.cause == Cause::Cap,
-        )
+    /// The cap, if it is below the device's size.
+    pub fn binding_limit(&self) -> Option<u64> {
+        self.limit
+            .filter(|&limit| self.device_total.is_none_or(|total| limit < total))
     }
 
-    /// Takes what it lacks from another account of the same failure.
+    pub fn is_error(&self) -> bool {
+        self.cause != AllocatorCause::Warning
+    }
+
+    pub fn has_details(&self) -> bool {
+        self.request.is_some() || self.cause == AllocatorCause::Cap
+    }
+
+    /// Whether both have the same request. Messages round it to two decimals.
+    pub fn has_request_of(&self, other: &Self) -> bool {
+        self.request
+            .zip(other.request)
+            .is_some_and(|(one, other)| one.abs_diff(other) <= one / 100)
+    }
+
+    /// A sort key: errors rank above warnings, and then reports with details above bare ones.
+    pub fn informativeness(&self) -> (bool, bool) {
+        (self.is_error(), self.has_details())
+    }
+
+    /// Fills in missing figures from another report of the same failure.
     pub fn fill_from(&mut self, other: &Self) {
         self.device = self.device.or(other.device);
         self.framework = self.framework.or(other.framework);
@@ -103,27 +120,27 @@ impl FailedAllocation {
             self.active = other.active;
             self.idle_in_private_pools = other.idle_in_private_pools;
         }
-        if self.tenants == Tenants::default() {
-            self.tenants = other.tenants.clone();
+        if self.processes == ProcessesOnGpu::default() {
+            self.processes = other.processes.clone();
         }
     }
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Tenant {
+pub(crate) struct ProcessMemory {
     pub process: ProcessInfo,
     pub bytes: Option<u64>,
 }
 
 /// The processes on a GPU.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Tenants {
+pub(crate) struct ProcessesOnGpu {
     /// The failing process's id as the driver lists it.
     pub own_pid: Option<u32>,
-    /// What it holds in all.
+    /// All the GPU memory of the failing process.
     pub own_bytes: Option<u64>,
-    /// Certainly other processes.
-    pub neighbours: Vec<Tenant>,
+    /// Processes that are certainly not the failing one.
+    pub neighbours: Vec<ProcessMemory>,
     /// One of these may be the failing process.
-    pub unsorted: Vec<Tenant>,
+    pub unidentified: Vec<ProcessMemory>,
 }

@@ -1,12 +1,27 @@
-//! Why an allocation failed, or a job died.
+//! A verdict and its explanation in words, as routes and `--json` give them.
 
 use serde::{Deserialize, Serialize};
 
-use super::layout::BlockMap;
-use crate::model::memory::shortfall;
+use super::block_map::BlockMap;
+use crate::client::records::memory::shortfall;
+use crate::model::text;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+const MAX_VERDICT_BYTES: usize = 64;
+
+#[derive(
+    Debug,
+    Clone,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+)]
+#[serde(from = "String", into = "String")]
+#[strum(serialize_all = "snake_case")]
 pub(crate) enum Verdict {
     /// Live memory and the request exceed the device.
     Full,
@@ -24,23 +39,42 @@ pub(crate) enum Verdict {
     GpuFault,
     /// Nothing failed.
     None,
-    /// The evidence is too thin.
+    /// There is too little evidence, or it contradicts itself.
     Unknown,
+    /// A verdict of a newer release, passed on under its name. `run` and the agent are upgraded
+    /// separately.
+    #[strum(default)]
+    Other(String),
 }
 
 impl Verdict {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Full => "full",
-            Self::Limit => "limit",
-            Self::Fragmented => "fragmented",
-            Self::Neighbour => "neighbour",
-            Self::NonFramework => "non_framework",
-            Self::HostOom => "host_oom",
-            Self::GpuFault => "gpu_fault",
-            Self::None => "none",
-            Self::Unknown => "unknown",
+    /// The verdicts that a failed allocation can get.
+    pub const OF_ALLOCATIONS: [Self; 6] = [
+        Self::Full,
+        Self::Limit,
+        Self::Fragmented,
+        Self::Neighbour,
+        Self::NonFramework,
+        Self::Unknown,
+    ];
+
+    pub fn names_a_cause(&self) -> bool {
+        !matches!(self, Self::None | Self::Unknown)
+    }
+}
+
+impl From<String> for Verdict {
+    fn from(name: String) -> Self {
+        match text::one_line(&name, MAX_VERDICT_BYTES).trim() {
+            "" => Self::Unknown,
+            name => name.parse().unwrap_or(Self::Unknown),
         }
+    }
+}
+
+impl From<Verdict> for String {
+    fn from(verdict: Verdict) -> Self {
+        verdict.to_string()
     }
 }
 
@@ -54,17 +88,6 @@ pub(crate) struct Explanation {
     /// The sum that supports the verdict.
     #[serde(default)]
     pub sum: Vec<Term>,
-}
-
-impl Explanation {
-    pub fn new(verdict: Verdict, summary: impl Into<String>, advice: &[&str]) -> Self {
-        Self {
-            verdict,
-            summary: summary.into(),
-            advice: advice.join("\n"),
-            sum: Vec::new(),
-        }
-    }
 }
 
 /// One row of a sum, such as `+ 2.00 GiB requested`.

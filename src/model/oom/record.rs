@@ -6,10 +6,13 @@ use serde::{Deserialize, Serialize};
 const MAX_MESSAGE_BYTES: usize = 16 << 10;
 const MAX_STACK_BYTES: usize = 32 << 10;
 
-/// What a producer knows of a failed allocation. What it leaves out is read from `message`.
+/// A producer's report of a failed allocation. Missing figures are read from `message`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct OomRecord {
-    #[serde(default, deserialize_with = "crate::model::timestamp::optional")]
+    #[serde(
+        default,
+        deserialize_with = "crate::client::records::timestamp::optional"
+    )]
     pub timestamp: Option<DateTime<Utc>>,
     /// In the producer's own numbering.
     pub device_id: Option<i32>,
@@ -24,7 +27,7 @@ pub(crate) struct OomRecord {
     pub limit_bytes: Option<u64>,
     /// What the allocator holds from the driver.
     pub reserved_bytes: Option<u64>,
-    /// What live allocations hold of that.
+    /// The part of `reserved_bytes` that live allocations hold.
     pub active_bytes: Option<u64>,
     /// The stream that the request was for.
     pub stream: Option<u64>,
@@ -32,7 +35,7 @@ pub(crate) struct OomRecord {
     pub segments: Option<Vec<SegmentRecord>>,
     /// Where the request was made, as the language prints it.
     pub stack: Option<String>,
-    /// The producer's process id, as it sees it.
+    /// The producer's process id in its own PID namespace.
     pub pid: Option<u32>,
     /// Failures since the previous record that the producer did not send.
     pub suppressed: Option<u64>,
@@ -68,10 +71,10 @@ pub(crate) struct SegmentRecord {
     /// Sizes in address order: positive for a block in use, negative for a free one.
     pub blocks: Vec<i64>,
     pub stream: Option<u64>,
-    /// It serves only requests of at most 1 MiB.
+    /// The segment serves only requests of at most 1 MiB.
     #[serde(default)]
     pub small: bool,
-    /// It belongs to a private pool, such as a CUDA graph's.
+    /// The segment belongs to a private pool, such as a CUDA graph's.
     #[serde(default)]
     pub private: bool,
     #[serde(default)]

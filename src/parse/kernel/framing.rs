@@ -1,50 +1,47 @@
-//! What `/dev/kmsg`, dmesg, syslog and the journal put in front of a message.
+//! Removes the framing that `/dev/kmsg`, dmesg, syslog and the journal put before a message.
 //!
-//! The framing is taken off, rather than the message searched for, so that a program that quotes
-//! or imitates the kernel is not taken for it.
+//! Searching for the message instead would mistake a program that quotes the kernel for the kernel.
 
-use std::borrow::Cow;
-
-use super::{after, leading_number};
+use crate::parse::lines::scan::{after, split_number};
 
 /// A syslog priority is 8 times the facility plus the level, and the kernel's facility is 0.
 const KERNEL_PRIORITIES: std::ops::Range<u32> = 0..8;
 
-/// The message in a line. `None` if the framing says that it is not the kernel's.
+/// The message in a line, or `None` if the framing shows that the kernel did not write it.
 pub(super) fn kernel_message(line: &str) -> Option<&str> {
-    // The last is what is left of a UTF-16 byte-order mark.
-    let mut line = line.trim_start_matches(['\u{feff}', '\u{fffd}']).trim();
+    let mut line = line.trim();
     if let Some((priority, message)) = kmsg_record(line) {
         return KERNEL_PRIORITIES.contains(&priority).then_some(message);
     }
     if let Some((priority, rest)) = raw_priority(line) {
         line = KERNEL_PRIORITIES.contains(&priority).then_some(rest)?;
     }
-    let line = without_stamps(without_decoded_priority(line).unwrap_or(line));
-    Some(after_syslog_header(line).map_or(line, without_stamps))
+    let line = without_timestamps(without_decoded_priority(line).unwrap_or(line));
+    Some(after_syslog_header(line).map_or(line, without_timestamps))
 }
 
 /// `priority,sequence,microseconds,flags;message`
 fn kmsg_record(line: &str) -> Option<(u32, &str)> {
-    let (priority, rest) = leading_number(line)?;
-    let (_sequence, rest) = leading_number::<u64>(rest.strip_prefix(',')?)?;
+    let (priority, rest) = split_number(line)?;
+    let (_sequence, rest) = split_number::<u64>(rest.strip_prefix(',')?)?;
     Some((priority, after(rest.strip_prefix(',')?, ";")?))
 }
 
 /// `<4>`, from `dmesg --raw` and syslog on the wire.
 fn raw_priority(line: &str) -> Option<(u32, &str)> {
-    let (priority, rest) = leading_number(line.strip_prefix('<')?)?;
+    let (priority, rest) = split_number(line.strip_prefix('<')?)?;
     Some((priority, rest.strip_prefix('>')?))
 }
 
-/// `kern  :warn  : `, from `dmesg --decode`. Any other facility stays, and spoils the message.
+/// `kern  :warn  : `, from `dmesg --decode`. A line of another facility keeps its prefix, and so
+/// matches no message.
 fn without_decoded_priority(line: &str) -> Option<&str> {
     let level = line.strip_prefix("kern")?.trim_start().strip_prefix(':')?;
     after(level, ":")
 }
 
-/// Any number of `[anything]` and ISO times: seconds since boot, dates, caller ids.
-fn without_stamps(mut line: &str) -> &str {
+/// Removes leading ISO times and `[...]` groups: seconds since boot, dates and caller ids.
+fn without_timestamps(mut line: &str) -> &str {
     let in_time = |c: char| c.is_ascii_digit() || "TZ:,.+-/".contains(c);
     loop {
         line = line.trim_start_matches([' ', '\t', ':']);
@@ -70,16 +67,4 @@ fn after_syslog_header(line: &str) -> Option<&str> {
         .flatten()
         .min_by_key(|(header, _)| header.len())?;
     (header.rsplit(' ').next() == Some("kernel")).then_some(message)
-}
-
-/// `dmesg --color=always` wraps the parts of a line in terminal escapes.
-pub(super) fn without_colours(line: &str) -> Cow<'_, str> {
-    let Some((start, coloured)) = line.split_once("\x1b[") else {
-        return line.into();
-    };
-    let parts = coloured.split("\x1b[").filter_map(|part| after(part, "m"));
-    std::iter::once(start)
-        .chain(parts)
-        .collect::<String>()
-        .into()
 }

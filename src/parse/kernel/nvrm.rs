@@ -1,25 +1,25 @@
 //! The NVIDIA driver's lines, which start with `NVRM:`.
 
-use super::{after, leading_number};
 use crate::model::fault::{KernelRecord, MmuFault, XidLine};
-use crate::model::gpu::PciAddress;
+use crate::model::gpu::{GpuId, PciAddress};
 use crate::model::text;
+use crate::parse::lines::scan::{after, split_number, strip_any_prefix};
 
 const XID_OFF_THE_BUS: u32 = 79;
 const MAX_MESSAGE_BYTES: usize = 512;
 const MAX_NAME_BYTES: usize = 64;
-/// The driver's sentence about a GPU that it cannot probe has up to this many further lines.
-const SENTENCE_LINES: u8 = 2;
+/// The message about a GPU that the driver cannot probe continues for up to this many lines.
+const MAX_CONTINUATION_LINES: u8 = 2;
 
 #[derive(Debug, Default)]
-pub(super) struct DriverLines {
-    /// The GPU that an unfinished sentence is about, and the lines that it may still run to.
-    subject: Option<(PciAddress, u8)>,
+pub(super) struct NvrmParser {
+    /// The GPU of a message that may continue, and the number of lines that may still follow.
+    unfinished: Option<(PciAddress, u8)>,
 }
 
-impl DriverLines {
+impl NvrmParser {
     pub fn read(&mut self, text: &str) -> Option<KernelRecord> {
-        let subject = self.subject.take();
+        let unfinished = self.unfinished.take();
         if let Some(rest) = text.strip_prefix("Xid (") {
             return xid(rest).map(KernelRecord::Xid);
         }
@@ -29,25 +29,26 @@ impl DriverLines {
         let (pci, lines_left) = match named_gpu(text) {
             Some((pci, rest)) => match uuid(rest) {
                 Some(uuid) => return Some(KernelRecord::GpuAt { pci, uuid }),
-                None if text.starts_with("The ") => (pci, SENTENCE_LINES),
+                None if text.starts_with("The ") => (pci, MAX_CONTINUATION_LINES),
                 None => (pci, 0),
             },
-            None => subject?,
+            None => unfinished?,
         };
         if text.contains("fallen off the bus") {
-            return Some(KernelRecord::OffTheBus(plain(pci, XID_OFF_THE_BUS, text)));
+            return Some(KernelRecord::OffTheBus(basic_xid(
+                pci,
+                XID_OFF_THE_BUS,
+                text,
+            )));
         }
-        self.subject = lines_left.checked_sub(1).map(|left| (pci, left));
+        self.unfinished = lines_left.checked_sub(1).map(|left| (pci, left));
         None
     }
 }
 
-/// The address that a line opens with, and what follows it.
+/// The PCI address at the start of a message, and the text after it.
 fn named_gpu(text: &str) -> Option<(PciAddress, &str)> {
-    let openings = ["The NVIDIA GPU ", "GPU at ", "GPU "];
-    let rest = openings
-        .iter()
-        .find_map(|opening| text.strip_prefix(opening))?;
+    let rest = strip_any_prefix(text, &["The NVIDIA GPU ", "GPU at ", "GPU "])?;
     leading_address(rest)
 }
 
@@ -58,35 +59,35 @@ fn leading_address(text: &str) -> Option<(PciAddress, &str)> {
     Some((PciAddress::parse(address)?, &text[address.len()..]))
 }
 
-fn uuid(after_address: &str) -> Option<String> {
+fn uuid(after_address: &str) -> Option<GpuId> {
     let uuid = after_address.strip_prefix(": ")?;
     let digits = uuid.strip_prefix("GPU-")?;
-    let whole = digits.len() == 36 && digits.bytes().all(|b| b.is_ascii_hexdigit() || b == b'-');
-    whole.then(|| uuid.to_owned())
+    let is_uuid = digits.len() == 36 && digits.bytes().all(|b| b.is_ascii_hexdigit() || b == b'-');
+    is_uuid.then(|| uuid.into())
 }
 
-/// `PCI:0000:01:00 GPU-I:05): 94, pid=7194, name=python, TEXT`. A number counts only with the
-/// comma after it, so a line that was cut short gives no wrong one.
+/// Parses `PCI:0000:01:00 GPU-I:05): 94, pid=7194, name=python, TEXT`. Each number must be followed
+/// by its comma, so that a truncated line cannot give a wrong number.
 fn xid(text: &str) -> Option<XidLine> {
-    let (place, rest) = text.split_once("):")?;
-    let (pci, instances) = leading_address(place)?;
-    let (xid, rest) = leading_number(rest.trim_start())?;
+    let (device, rest) = text.split_once("):")?;
+    let (pci, instances) = leading_address(device)?;
+    let (xid, rest) = split_number(rest.trim_start())?;
     let rest = rest.strip_prefix(',')?.trim_start();
     let (pid, rest) = field(rest, "pid=");
     let (name, message) = field(rest, "name=");
     Some(XidLine {
-        gpu_instance: after(instances, "GPU-I:").and_then(|id| Some(leading_number(id)?.0)),
+        gpu_instance: after(instances, "GPU-I:").and_then(|id| Some(split_number(id)?.0)),
         pid: pid.and_then(|pid| pid.parse().ok()).filter(|&pid| pid != 0),
         thread: (name.filter(|name| !name.is_empty() && !name.contains("<unknown>")))
             .map(|name| text::one_line(name, MAX_NAME_BYTES)),
         fault: mmu_fault(message),
         recovery: recovery(message),
         nonfatal: message.contains(" Nonfatal "),
-        ..plain(pci, xid, message)
+        ..basic_xid(pci, xid, message)
     })
 }
 
-fn plain(pci: PciAddress, xid: u32, message: &str) -> XidLine {
+fn basic_xid(pci: PciAddress, xid: u32, message: &str) -> XidLine {
     XidLine {
         pci,
         xid,
@@ -112,7 +113,7 @@ fn field<'a>(text: &'a str, key: &str) -> (Option<&'a str>, &'a str) {
 /// `... faulted @ 0x7f60_d72f8000. Fault is of type FAULT_PDE ACCESS_TYPE_VIRT_READ`
 fn mmu_fault(message: &str) -> Option<MmuFault> {
     let (address, rest) = after(message, "faulted @ 0x")?.split_once('.')?;
-    // The halves are printed apart, and the lower one is not always padded.
+    // The two halves of the address are printed separately, and the lower one may lack padding.
     let hex = |digits| u64::from_str_radix(digits, 16).ok();
     let address = match address.split_once('_') {
         Some((high, low)) => hex(high)?.checked_mul(1 << 32)?.checked_add(hex(low)?)?,

@@ -57,17 +57,14 @@ fn every_framing_gives_the_same_records() {
         assert_eq!(expected.len(), 1);
         assert_eq!(read(&message.replace(' ', "\u{a0}")), expected);
         for framing in framings {
-            assert_eq!(
-                read(&format!("{framing}{message} \r")),
-                expected,
-                "{framing}"
-            );
+            let line = format!("{framing}{message} \r");
+            assert_eq!(read(&line), expected, "{framing}");
         }
     }
 }
 
 #[test]
-fn a_program_that_quotes_the_kernel_is_not_taken_for_it() {
+fn a_program_that_quotes_the_kernel_is_ignored() {
     let framings = [
         "12,1021,7734012,-;",
         "<12>[ 7734.012345] ",
@@ -85,44 +82,22 @@ fn a_program_that_quotes_the_kernel_is_not_taken_for_it() {
 
 #[test]
 fn xid_lines_of_old_and_new_drivers() {
-    let cases = [
-        (XID, 43, Some(812), Some("pt_main_thread"), "Ch 00000008"),
-        (
-            "NVRM: Xid (0000:3b:00): 14, Channel 00000001",
-            14,
-            None,
-            None,
-            "Channel 00000001",
-        ),
-        (
-            "NVRM: Xid (PCI:0000:3b:00): 13, pid='<unknown>', name=<unknown>, ESR",
-            13,
-            None,
-            None,
-            "ESR",
-        ),
-        (
-            "NVRM: Xid (PCI:0000:3B:00.0): 79, pid=0, gone",
-            79,
-            None,
-            None,
-            "gone",
-        ),
-        (
-            "NVRM: Xid (PCI:0000:3b:00): 94, pid=7, RST: No, D-RST: No",
-            94,
-            Some(7),
-            None,
-            "RST: No, D-RST: No",
-        ),
-    ];
-    for (text, code, pid, thread, message) in cases {
-        let line = xid(text);
+    let line = xid(XID);
+    assert_eq!((line.xid, line.pid), (43, Some(812)));
+    assert_eq!(line.thread.as_deref(), Some("pt_main_thread"));
+    assert_eq!(line.message, "Ch 00000008");
+
+    let unknown = "(PCI:0000:3b:00): 13, pid='<unknown>', name=<unknown>,";
+    for (start, code, pid) in [
+        ("(0000:3b:00): 14,", 14, None),
+        (unknown, 13, None),
+        ("(PCI:0000:3B:00.0): 79, pid=0,", 79, None),
+        ("(PCI:0000:3b:00): 94, pid=7,", 94, Some(7)),
+    ] {
+        let line = xid(&format!("NVRM: Xid {start} RST: No, D-RST: No"));
         assert_eq!(line.pci.to_string(), "0000:3b:00.0");
-        assert_eq!(
-            (line.xid, line.pid, line.thread.as_deref(), &*line.message),
-            (code, pid, thread, message)
-        );
+        assert_eq!((line.xid, line.pid, line.thread), (code, pid, None));
+        assert_eq!(line.message, "RST: No, D-RST: No");
     }
 }
 
@@ -167,7 +142,7 @@ fn falling_off_the_bus_is_found_without_a_number_and_across_lines() {
 }
 
 #[test]
-fn the_drivers_other_lines() {
+fn uuid_and_out_of_memory_lines_of_the_driver() {
     let uuid = "GPU-b850f46d-d5ea-c752-ddf3-c4453e44d3f7";
     let pci = xid(XID).pci;
     let named = KernelRecord::GpuAt {
@@ -185,7 +160,7 @@ fn the_drivers_other_lines() {
 }
 
 #[test]
-fn a_report_is_one_kill() {
+fn a_multi_line_report_gives_one_kill() {
     let report = [
         "loader invoked oom-killer: gfp_mask=0xcc0(GFP_KERNEL), order=0, oom_score_adj=0",
         " oom_kill_process.cold+0xb/0x10",
@@ -213,7 +188,7 @@ fn a_report_is_one_kill() {
 
 #[test]
 fn a_group_kill_has_each_victim_once_and_a_kill_without_a_report_has_no_cgroup() {
-    let (second, stranger) = (KILLED.replace("77", "78"), KILLED.replace("77", "99"));
+    let (second, unrelated) = (KILLED.replace("77", "78"), KILLED.replace("77", "99"));
     let group = "Tasks in /pod/c are going to be killed due to memory.oom.group set";
     let found = victims(&[CHOSEN, KILLED, group, KILLED, &second]);
     let facts: Vec<_> = found
@@ -224,7 +199,7 @@ fn a_group_kill_has_each_victim_once_and_a_kill_without_a_report_has_no_cgroup()
         facts,
         [(77, Some("/pod/c"), false), (78, Some("/pod/c"), true)]
     );
-    assert_eq!(victims(&[CHOSEN, KILLED, &stranger])[1].cgroup, None);
+    assert_eq!(victims(&[CHOSEN, KILLED, &unrelated])[1].cgroup, None);
 }
 
 #[test]
@@ -245,22 +220,19 @@ fn an_old_kernel_kills_the_child_and_not_the_process_that_it_chose() {
 }
 
 #[test]
-fn a_chosen_victim_is_dead_unless_it_is_spared() {
-    let spared = "Out of memory: OOM victim 77 (a (b)) is already exiting. Skip killing the task";
-    assert_eq!(victims(&[CHOSEN, spared]), []);
+fn a_chosen_victim_counts_as_killed_unless_the_kernel_skips_it() {
+    let skipped = "Out of memory: OOM victim 77 (a (b)) is already exiting. Skip killing the task";
+    assert_eq!(victims(&[CHOSEN, skipped]), []);
 
     let mut parser = KernelParser::default();
     assert_eq!(parser.line(CHOSEN.as_bytes()), None);
     assert!(parser.settle().is_some());
-    assert_eq!(
-        parser.line(KILLED.as_bytes()),
-        None,
-        "the late line is the same kill"
-    );
+    // The late line describes the same kill.
+    assert_eq!(parser.line(KILLED.as_bytes()), None);
 }
 
 #[test]
-fn damaged_lines_never_panic_and_cut_ones_never_give_a_wrong_number() {
+fn damaged_lines_never_panic_and_truncated_lines_give_no_wrong_number() {
     for line in [XID, KILLED, CHOSEN] {
         for record in (0..line.len()).flat_map(|cut| read(&line[..cut])) {
             match record {
@@ -273,28 +245,14 @@ fn damaged_lines_never_panic_and_cut_ones_never_give_a_wrong_number() {
         }
     }
     let (mut random, mut parser) = (fastrand::Rng::with_seed(3), KernelParser::default());
-    let pieces = [
-        "é",
-        "\x1b[",
-        "-",
-        "99999999999999999999",
-        ",",
-        ":",
-        "(",
-        ")",
-        "[",
-        " faulted @ 0xffffffffff_0.",
-    ];
+    let pieces = "é|\x1b[|-|99999999999999999999|,|:|(|)|[| faulted @ 0xffffffffff_0.";
+    let pieces: Vec<_> = pieces.split('|').collect();
     for _ in 0..20_000 {
-        let mut line = random
-            .choice([XID, KILLED, CHOSEN])
-            .unwrap()
-            .as_bytes()
-            .to_vec();
+        let mut line = Vec::from(random.choice([XID, KILLED, CHOSEN]).unwrap());
         for _ in 0..random.u8(1..4) {
             let start = random.usize(..line.len());
             let end = line.len().min(start + random.usize(..4));
-            line.splice(start..end, random.choice(pieces).unwrap().bytes());
+            line.splice(start..end, random.choice(&pieces).unwrap().bytes());
         }
         if let Some(KernelRecord::Xid(line)) = parser.line(&line) {
             assert!(!line.message.contains(char::is_control));

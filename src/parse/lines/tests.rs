@@ -21,43 +21,65 @@ fn every_line_ending_gives_the_same_lines() {
     }
 }
 
+/// `text` in UTF-8, UTF-16LE and UTF-16BE, each with its byte order mark.
+fn encodings(text: &str) -> [Vec<u8>; 3] {
+    let text = format!("\u{feff}{text}");
+    let little = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let big = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
+    [text.into_bytes(), little, big]
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
 #[test]
 fn encodings_and_gzip_read_like_utf8() {
-    // Long enough for a surrogate pair to fall on a buffer's edge.
+    // Long enough for a surrogate pair to cross the edge of a buffer.
     let text = "a😀\n".repeat(40_000).replacen('a', "abc", 1);
-    let units = || text.encode_utf16();
-    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    gzip.write_all(text.as_bytes()).unwrap();
-    let saved: [Vec<u8>; 5] = [
-        format!("\u{feff}{text}").into_bytes(),
-        [0xfeff]
-            .into_iter()
-            .chain(units())
-            .flat_map(u16::to_le_bytes)
-            .collect(),
-        [0xfeff]
-            .into_iter()
-            .chain(units())
-            .flat_map(u16::to_be_bytes)
-            .collect(),
-        units().flat_map(u16::to_le_bytes).collect(),
-        gzip.finish().unwrap(),
-    ];
-    for bytes in saved {
+    for bytes in encodings(&text) {
+        assert!(texts(gzip(&bytes)).iter().eq(text.lines()));
         assert!(texts(bytes).iter().eq(text.lines()));
     }
 }
 
 #[test]
-fn escapes_and_invalid_bytes_leave_the_text() {
-    let input =
-        b"\x1b[1m\x1b[31mred\x1b(B\x1b[0m \x1b]8;;file:///a\x1b\\link\x1b]8;;\x07 \0\xff!\x1b[";
-    assert_eq!(texts(input), ["red link \u{fffd}!"]);
-    assert_eq!(texts("5\u{a0}µs"), ["5 µs"]);
+fn concatenated_files_of_one_encoding_read_like_one_file() {
+    for bytes in encodings("[rank0]: a\n") {
+        assert_eq!(texts(bytes.repeat(2)), ["a", "a"]);
+        assert_eq!(texts(gzip(&bytes).repeat(2)), ["a", "a"]);
+    }
 }
 
 #[test]
-fn prefixes_go_and_indentation_stays() {
+fn a_truncated_gzip_file_is_read_up_to_the_cut() {
+    let whole = gzip(b"a\nb\n");
+    assert_eq!(texts(&whole[..whole.len() - 4]), ["a", "b"]);
+}
+
+#[test]
+fn escapes_are_removed_and_the_text_is_kept() {
+    for (input, expected) in [
+        ("\x1b[1m\x1b[31mred\x1b(B\x1b[0m\x1b[", "red"),
+        ("\x1b]8;;file:///a\x1b\\link\x1b]8;;\x07!", "link!"),
+        ("\x1b_bk;t=1767323045000\x07Buildkite", "Buildkite"),
+        ("\x1b[32m9\t本 ✓ é\r\n😀\x1b[0m", "9\t本 ✓ é\r\n😀"),
+        ("\x00\x005\u{a0}µs", "5 µs"),
+    ] {
+        assert_eq!(plain_text(input.as_bytes()), expected);
+    }
+}
+
+#[test]
+fn invalid_bytes_are_replaced_and_lose_no_line() {
+    let lines = texts(b"caf\xe9\n\x1b[1m\xff!\nnext");
+    assert_eq!(lines, ["caf\u{fffd}", "\u{fffd}!", "next"]);
+}
+
+#[test]
+fn prefixes_are_removed_and_indentation_is_kept() {
     for (prefix, rank) in [
         ("2026-01-02T03:04:05.123456789Z ", None),
         (
@@ -93,7 +115,7 @@ fn prefixes_go_and_indentation_stays() {
 }
 
 #[test]
-fn a_tools_own_lines_are_left_alone() {
+fn tool_output_that_resembles_a_prefix_is_unchanged() {
     for line in [
         "#1  0x00005555555554e0 in main (c=2) at bug.c:18",
         "9\tint step(int i){return i|2;}",
@@ -111,7 +133,7 @@ fn a_tools_own_lines_are_left_alone() {
 }
 
 #[test]
-fn writers_are_told_apart_even_after_a_progress_bar() {
+fn a_line_after_a_carriage_return_keeps_its_writer() {
     let lines = read("[rank0]: a\n[rank1]: 10%\rb\n[rank0]: c\nd\n");
     let streams: Vec<u64> = lines.iter().map(|line| line.1).collect();
     assert_ne!(streams[0], streams[1]);

@@ -1,49 +1,49 @@
-//! A finding while its lines are still arriving.
+//! A finding whose lines are still being read.
 
-use super::scan;
-use crate::model::details::RelatedStack;
-use crate::model::report::{MemoryErrorType, StackFrame, StackTrace, ThreadErrorType};
+use crate::client::records::report::{MemoryErrorType, StackFrame, StackTrace, ThreadErrorType};
+use crate::model::report::{FindingKind, RelatedStack};
 use crate::model::text;
+use crate::parse::lines::scan;
 
 pub(super) const MAX_FRAMES: usize = 128;
-/// For the stacks of one finding together.
+/// The limit for all stacks of one finding together.
 pub(super) const MAX_STACK_BYTES: usize = 32 << 10;
 const MAX_STACKS: usize = 16;
 const MAX_DESCRIPTION_BYTES: usize = 2048;
-/// For a function's name, a path, or one line of a description.
+/// The limit for a function's name, a path, or one line of a description.
 pub(super) const MAX_TEXT_BYTES: usize = 512;
 
 pub(super) const UNKNOWN_FUNCTION: &str = "??";
 
 /// Which of a report's lists an entry belongs in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Kind {
+pub(super) enum EntryKind {
     Memory(MemoryErrorType),
     Thread(ThreadErrorType),
-    Other(&'static str),
+    Finding(FindingKind),
     Stack,
     Breakpoint,
 }
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Draft {
-    /// The tool's heading, and a line for each thing that it adds.
+    /// The tool's heading, followed by its lines of detail.
     pub description: String,
-    /// Tells findings apart where neither the stacks nor the heading's words do.
-    pub identity: String,
+    /// Distinguishes findings that have the same stacks and the same words in their headings.
+    pub dedup_key: String,
     pub address: Option<usize>,
     pub size: Option<usize>,
-    /// Of the first stack, unless its label names another.
+    /// The thread of the first stack, unless that stack's label names another.
     pub thread: Option<u32>,
     pub rank: Option<u32>,
-    /// The first is where it happened.
+    /// The first stack is where the error happened.
     pub stacks: Vec<RelatedStack>,
     /// Frames were left out to stay within the limits.
-    pub is_cut: bool,
+    pub has_dropped_frames: bool,
     next_label: String,
-    /// Frames offered to the last stack, kept or not.
+    /// The number of frames pushed to the last stack, dropped ones included.
     depth: usize,
-    is_stack_dropped: bool,
+    is_stack_full: bool,
     stack_bytes: usize,
 }
 
@@ -60,6 +60,7 @@ impl Draft {
         self.description.lines().next().unwrap_or_default()
     }
 
+    /// Adds a line to the description.
     pub fn describe(&mut self, line: &str) {
         if self.description.len() < MAX_DESCRIPTION_BYTES {
             if !self.description.is_empty() {
@@ -69,7 +70,7 @@ impl Draft {
         }
     }
 
-    /// Names the stack that starts next.
+    /// Sets the label of the next stack.
     pub fn label(&mut self, label: &str) {
         self.next_label = shortened(label.trim_end_matches(':'));
     }
@@ -77,12 +78,12 @@ impl Draft {
     pub fn start_stack(&mut self) {
         let label = std::mem::take(&mut self.next_label);
         self.depth = 0;
-        self.is_stack_dropped = self.stacks.len() == MAX_STACKS;
-        if !self.is_stack_dropped {
-            let own = self.thread.filter(|_| self.stacks.is_empty());
+        self.is_stack_full = self.stacks.len() == MAX_STACKS;
+        if !self.is_stack_full {
+            let draft_thread = self.thread.filter(|_| self.stacks.is_empty());
             let stack_trace = StackTrace {
                 frames: Vec::new(),
-                thread_id: scan::thread_in(&label).or(own),
+                thread_id: scan::thread_id(&label).or(draft_thread),
             };
             self.stack_bytes += label.len() + size_of::<RelatedStack>();
             self.stacks.push(RelatedStack { label, stack_trace });
@@ -97,14 +98,13 @@ impl Draft {
         self.depth += 1;
         let file_bytes = frame.file.as_ref().map_or(0, String::len);
         let bytes = size_of::<StackFrame>() + frame.function.len() + file_bytes;
-        let has_room = self.depth <= MAX_FRAMES && self.stack_bytes + bytes <= MAX_STACK_BYTES;
-        match self.stacks.last_mut() {
-            Some(stack) if has_room && !self.is_stack_dropped => {
-                self.stack_bytes += bytes;
-                stack.stack_trace.frames.push(frame);
-            }
-            // The rest goes too, so that a stack has no holes.
-            _ => (self.is_cut, self.is_stack_dropped) = (true, true),
+        let fits = self.depth <= MAX_FRAMES && self.stack_bytes + bytes <= MAX_STACK_BYTES;
+        // After one dropped frame the rest are dropped too, so that a stack has no gaps.
+        self.is_stack_full |= !fits;
+        self.has_dropped_frames |= self.is_stack_full;
+        if let Some(stack) = self.stacks.last_mut().filter(|_| !self.is_stack_full) {
+            self.stack_bytes += bytes;
+            stack.stack_trace.frames.push(frame);
         }
     }
 
@@ -114,29 +114,31 @@ impl Draft {
     }
 
     pub fn last_frame(&mut self) -> Option<&mut StackFrame> {
-        let stack = self.stacks.last_mut().filter(|_| !self.is_stack_dropped)?;
+        let stack = self.stacks.last_mut().filter(|_| !self.is_stack_full)?;
         stack.stack_trace.frames.last_mut()
     }
 
+    /// The frames of the first stack.
     pub fn frames(&self) -> &[StackFrame] {
         self.stacks
             .first()
             .map_or(&[], |stack| &stack.stack_trace.frames)
     }
 
-    /// Takes over another draft's stacks in place of its own.
-    pub fn adopt_stacks(&mut self, other: &Self) {
+    /// Replaces this draft's stacks.
+    pub fn copy_stacks_from(&mut self, other: &Self) {
         self.stacks.clone_from(&other.stacks);
-        (self.stack_bytes, self.is_cut) = (other.stack_bytes, other.is_cut);
+        self.stack_bytes = other.stack_bytes;
+        self.has_dropped_frames = other.has_dropped_frames;
     }
 
-    /// About what it takes in memory, and as JSON.
+    /// An estimate of the draft's size, in memory and as JSON.
     pub fn bytes(&self) -> usize {
-        size_of::<Self>() + self.description.len() + self.identity.len() + self.stack_bytes
+        size_of::<Self>() + self.description.len() + self.dedup_key.len() + self.stack_bytes
     }
 }
 
-/// `file` is the source file, or else the binary. Line 0 is how tools spell an unknown one.
+/// `file` is the source file, or else the binary. Tools print line 0 for an unknown line.
 pub(super) fn frame(
     function: &str,
     file: Option<&str>,
@@ -155,13 +157,12 @@ pub(super) fn frame(
     }
 }
 
+/// `text` on one line, cut to [`MAX_TEXT_BYTES`].
 pub(super) fn shortened(text: &str) -> String {
     let text = text.trim();
-    if text.len() <= MAX_TEXT_BYTES
-        && text
-            .bytes()
-            .fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'))
-    {
+    // A fast path. Unlike `all`, a `fold` without an early exit can be vectorised.
+    let is_printable = |so_far, byte| so_far & matches!(byte, b' '..=b'~');
+    if text.len() <= MAX_TEXT_BYTES && text.bytes().fold(true, is_printable) {
         return text.to_owned();
     }
     text::one_line(text, MAX_TEXT_BYTES)

@@ -1,18 +1,18 @@
-//! One entry of a report, with its repeats.
+//! One entry of a report: a finding, a stack or a breakpoint, with its duplicates merged.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::UNIX_EPOCH;
 
-use super::draft::{Draft, Kind};
-use super::scan;
-use crate::model::details::{DetailedReport, Extra, Finding, RelatedStack};
-use crate::model::report::{BreakpointHit, MemoryError, StackTrace, ThreadError};
+use super::draft::{Draft, EntryKind};
+use crate::client::records::report::{BreakpointHit, MemoryError, StackTrace, ThreadError};
+use crate::model::report::{DetailedReport, EntryDetails, RelatedStack, ToolFinding};
+use crate::parse::lines::scan;
 
 const MAX_RANKS: usize = 64;
 
 pub(super) struct Entry {
-    pub kind: Kind,
-    /// The first of its kind, which stands for all.
+    pub kind: EntryKind,
+    /// The first occurrence. Later ones only add to `count` and `ranks`.
     pub draft: Draft,
     pub count: u32,
     pub ranks: Vec<u32>,
@@ -20,105 +20,84 @@ pub(super) struct Entry {
 
 impl Entry {
     pub fn add_rank(&mut self, rank: u32) {
-        if let Err(at) = self.ranks.binary_search(&rank)
+        if let Err(index) = self.ranks.binary_search(&rank)
             && self.ranks.len() < MAX_RANKS
         {
-            self.ranks.insert(at, rank);
+            self.ranks.insert(index, rank);
+        }
+    }
+
+    /// Appends the entry to the list for its kind.
+    pub fn append_to(self, DetailedReport { report, details }: &mut DetailedReport) {
+        let draft = self.draft;
+        let thread_ids = thread_ids(&draft);
+        let mut stacks = draft.stacks;
+        stacks.retain(|stack| !stack.stack_trace.frames.is_empty());
+        let mut extra = EntryDetails {
+            count: self.count,
+            ranks: self.ranks,
+            related_stacks: stacks,
+        };
+        match self.kind {
+            EntryKind::Memory(error_type) => {
+                report.memory_errors.push(MemoryError {
+                    error_type,
+                    address: draft.address,
+                    size: draft.size,
+                    stack_trace: take_first_stack(&mut extra, draft.thread),
+                    description: draft.description,
+                });
+                details.memory_errors.push(extra);
+            }
+            EntryKind::Thread(error_type) => {
+                let accesses = extra.related_stacks.extract_if(.., |one| is_access(one));
+                report.thread_errors.push(ThreadError {
+                    error_type,
+                    thread_ids,
+                    stack_traces: accesses.map(|access| access.stack_trace).collect(),
+                    description: draft.description,
+                });
+                details.thread_errors.push(extra);
+            }
+            EntryKind::Finding(kind) => details.findings.push(ToolFinding {
+                kind: kind.into_str().to_owned(),
+                description: draft.description,
+                address: draft.address,
+                size: draft.size,
+                stack_trace: take_first_stack(&mut extra, draft.thread),
+                count: extra.count,
+                ranks: extra.ranks,
+                related_stacks: extra.related_stacks,
+            }),
+            EntryKind::Stack => {
+                let stack = take_first_stack(&mut extra, draft.thread);
+                report.stack_traces.push(stack);
+                details.stack_traces.push(extra);
+            }
+            EntryKind::Breakpoint => report.breakpoint_hits.push(BreakpointHit {
+                location: draft.description,
+                hit_count: extra.count,
+                stack_trace: take_first_stack(&mut extra, draft.thread),
+                // Logs have no time for a hit, and the epoch means unknown.
+                timestamp: UNIX_EPOCH,
+            }),
         }
     }
 }
 
-/// Puts an entry in its list.
-pub(super) fn file(entry: Entry, detailed: &mut DetailedReport) {
-    let DetailedReport { report, details } = detailed;
-    let Entry {
-        kind,
-        draft,
-        count,
-        ranks,
-    } = entry;
-    let thread_ids = threads_of(&draft);
-    let Draft {
-        description,
-        address,
-        size,
-        mut stacks,
-        thread,
-        ..
-    } = draft;
-    stacks.retain(|stack| !stack.stack_trace.frames.is_empty());
-    let mut take_first = || {
-        let first = (!stacks.is_empty()).then(|| stacks.remove(0).stack_trace);
-        let mut stack = first.unwrap_or_default();
-        stack.thread_id = stack.thread_id.or(thread);
-        stack
+fn take_first_stack(extra: &mut EntryDetails, thread: Option<u32>) -> StackTrace {
+    let mut stack = match extra.related_stacks.is_empty() {
+        true => StackTrace::default(),
+        false => extra.related_stacks.remove(0).stack_trace,
     };
-    match kind {
-        Kind::Memory(error_type) => {
-            let stack_trace = take_first();
-            report.memory_errors.push(MemoryError {
-                error_type,
-                address,
-                size,
-                stack_trace,
-                description,
-            });
-            details.memory_errors.push(Extra {
-                count,
-                ranks,
-                related_stacks: stacks,
-            });
-        }
-        Kind::Thread(error_type) => {
-            let (sides, related_stacks): (Vec<_>, _) = stacks.into_iter().partition(is_side);
-            let stack_traces: Vec<StackTrace> =
-                sides.into_iter().map(|side| side.stack_trace).collect();
-            report.thread_errors.push(ThreadError {
-                error_type,
-                thread_ids,
-                stack_traces,
-                description,
-            });
-            details.thread_errors.push(Extra {
-                count,
-                ranks,
-                related_stacks,
-            });
-        }
-        Kind::Other(kind) => {
-            let (kind, stack_trace) = (kind.to_owned(), take_first());
-            details.findings.push(Finding {
-                kind,
-                description,
-                address,
-                size,
-                stack_trace,
-                count,
-                ranks,
-                related_stacks: stacks,
-            });
-        }
-        Kind::Stack => {
-            report.stack_traces.push(take_first());
-            details.stack_traces.push(Extra {
-                count,
-                ranks,
-                related_stacks: stacks,
-            });
-        }
-        Kind::Breakpoint => report.breakpoint_hits.push(BreakpointHit {
-            location: description,
-            hit_count: count,
-            stack_trace: take_first(),
-            // A log gives no time. The epoch is read as unknown.
-            timestamp: UNIX_EPOCH,
-        }),
-    }
+    stack.thread_id = stack.thread_id.or(thread);
+    stack
 }
 
-/// Whether a stack of a thread error is one of the accesses or acquisitions, and not background.
-fn is_side(stack: &RelatedStack) -> bool {
-    const BACKGROUND: [&str; 8] = [
+/// Whether a stack of a thread error shows one of the conflicting accesses to memory or a lock.
+/// The other stacks are context, such as where a thread was created.
+fn is_access(stack: &RelatedStack) -> bool {
+    const CONTEXT_LABELS: [&str; 8] = [
         "created",
         "first observed",
         "Location is",
@@ -128,51 +107,44 @@ fn is_side(stack: &RelatedStack) -> bool {
         "As if",
         "Other segment",
     ];
-    !scan::contains_any(&stack.label, &BACKGROUND)
+    !scan::contains_any(&stack.label, &CONTEXT_LABELS)
 }
 
-fn threads_of(draft: &Draft) -> Vec<u32> {
-    // drd names the other thread only by the segment in which its access lies.
-    let involved = (draft.stacks.iter())
-        .filter(|stack| is_side(stack) || stack.label.starts_with("Other segment"));
+fn thread_ids(draft: &Draft) -> Vec<u32> {
     let mut ids = Vec::new();
-    for id in involved.filter_map(|stack| stack.stack_trace.thread_id) {
-        if !ids.contains(&id) {
-            ids.push(id);
-        }
+    for stack in &draft.stacks {
+        // drd names the second thread only on the stacks labelled "Other segment".
+        let is_involved = is_access(stack) || stack.label.starts_with("Other segment");
+        let id = stack.stack_trace.thread_id;
+        ids.extend(id.filter(|id| is_involved && !ids.contains(id)));
     }
     ids
 }
 
-/// The same for one fault at one place, whichever thread, process or address had it.
-pub(super) fn fingerprint(kind: Kind, draft: &Draft) -> u64 {
+/// Identifies duplicates: the same error at the same place, in any thread, process or address.
+pub(super) fn fingerprint(kind: EntryKind, draft: &Draft) -> u64 {
     let mut hasher = DefaultHasher::new();
-    (kind, &draft.identity, draft.size).hash(&mut hasher);
-    if kind == Kind::Breakpoint {
+    (kind, &draft.dedup_key, draft.size).hash(&mut hasher);
+    if kind == EntryKind::Breakpoint {
         draft.description.hash(&mut hasher);
         return hasher.finish();
     }
-    let words = draft
-        .heading()
-        .split(|c: char| !c.is_alphanumeric() && c != '_');
-    for word in words.filter(|word| !word.is_empty()) {
+    let is_separator = |c: char| !c.is_alphanumeric() && c != '_';
+    for word in draft.heading().split(is_separator) {
+        // Numbers, addresses and thread names such as `T3` differ between duplicates.
         let digits = word.strip_prefix('T').unwrap_or(word);
-        if !digits.starts_with(|c: char| c.is_ascii_digit()) {
+        if !word.is_empty() && !digits.starts_with(|c: char| c.is_ascii_digit()) {
             word.hash(&mut hasher);
         }
     }
-    let is_thread_error = matches!(kind, Kind::Thread(_));
-    for stack in draft
-        .stacks
-        .iter()
-        .filter(|stack| !is_thread_error || is_side(stack))
-    {
+    let is_relevant = |stack: &&_| !matches!(kind, EntryKind::Thread(_)) || is_access(stack);
+    for stack in draft.stacks.iter().filter(is_relevant) {
         let StackTrace { frames, thread_id } = &stack.stack_trace;
-        (frames.len(), thread_id.filter(|_| kind == Kind::Stack)).hash(&mut hasher);
+        (frames.len(), thread_id.filter(|_| kind == EntryKind::Stack)).hash(&mut hasher);
         for frame in frames {
-            // Randomised layouts move code by whole pages.
-            let in_page = frame.address.map(|address| address & 0xfff);
-            (&frame.function, &frame.file, frame.line, in_page).hash(&mut hasher);
+            // Address space randomisation moves code by whole pages.
+            let page_offset = frame.address.map(|address| address & 0xfff);
+            (&frame.function, &frame.file, frame.line, page_offset).hash(&mut hasher);
         }
     }
     hasher.finish()

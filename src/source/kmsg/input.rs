@@ -2,25 +2,26 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
-use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+use rustix::fs::inotify::WatchFlags;
 use rustix::fs::{OFlags, PROC_SUPER_MAGIC, fstatfs, makedev};
+
+use crate::source::file_watcher::FileWatcher;
 
 /// The device numbers of `/dev/kmsg`, under whatever name it is mounted.
 const KMSG_DEVICE: (u32, u32) = (1, 11);
-/// Enough of a file to tell that it was truncated, even if it has grown back since.
+/// This many bytes are read again, to detect a truncation even if the file has grown back since.
 const TAIL_BYTES: usize = 128;
-/// For a FIFO without a writer, on which `poll` returns at once.
-const HANG_UP_PAUSE: Duration = Duration::from_millis(200);
+/// Avoids a busy loop on a FIFO without a writer, where `poll` returns at once.
+const NO_WRITER_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Start {
+pub(super) enum ReadFrom {
     /// Only for files. The kernel's buffer is always read from its end.
     Beginning,
     End,
@@ -31,34 +32,33 @@ pub(super) enum Chunk<'a> {
     Bytes(&'a [u8]),
     Nothing,
     Overrun,
-    /// Reading goes on from the file's beginning.
+    /// The file was truncated, and reading continues from its beginning.
     Truncated,
 }
 
-pub(super) struct Input {
+pub(super) struct LogInput {
     path: PathBuf,
     file: File,
-    kind: Kind,
+    kind: InputKind,
 }
 
-enum Kind {
+enum InputKind {
     Device,
     Fifo {
-        /// A writer of our own, so that the FIFO blocks while the real one is away.
+        /// Keeps the FIFO open for writing, so that `poll` blocks while there is no real writer.
         _writer: Option<File>,
     },
     File {
         position: u64,
         /// The bytes just before `position`.
         tail: Vec<u8>,
-        /// Without inotify, the heartbeat finds new lines.
-        changes: Option<OwnedFd>,
+        watcher: FileWatcher,
     },
 }
 
-impl Input {
-    pub fn open(path: &Path, start: Start) -> io::Result<Self> {
-        // Opening some devices, such as a watchdog, has an effect of its own.
+impl LogInput {
+    pub fn open(path: &Path, start: ReadFrom) -> io::Result<Self> {
+        // Check the type first: merely opening some devices, such as a watchdog, has side effects.
         let metadata = fs::metadata(path)?;
         let kind = metadata.file_type();
         let is_kmsg =
@@ -73,10 +73,10 @@ impl Input {
         let mut file = options.clone().read(true).open(path)?;
         let kind = if is_kmsg {
             file.seek(SeekFrom::End(0))?;
-            Kind::Device
+            InputKind::Device
         } else if kind.is_fifo() {
             let _writer = options.write(true).open(path).ok();
-            Kind::Fifo { _writer }
+            InputKind::Fifo { _writer }
         } else {
             Self::follow_file(&file, path, start)?
         };
@@ -84,33 +84,35 @@ impl Input {
         Ok(Self { path, file, kind })
     }
 
-    fn follow_file(file: &File, path: &Path, start: Start) -> io::Result<Kind> {
+    fn follow_file(file: &File, path: &Path, start: ReadFrom) -> io::Result<InputKind> {
         if fstatfs(file).is_ok_and(|system| system.f_type == PROC_SUPER_MAGIC) {
             return Err(io::Error::other(
                 "reading /proc/kmsg would take its lines from syslog",
             ));
         }
-        let changes = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
-        let wanted = WatchFlags::MODIFY | WatchFlags::ATTRIB | WatchFlags::MOVE_SELF;
-        let changes = changes.filter(|changes| inotify::add_watch(changes, path, wanted).is_ok());
+        let mut watcher = FileWatcher::default();
+        watcher.watch(
+            path,
+            WatchFlags::MODIFY | WatchFlags::ATTRIB | WatchFlags::MOVE_SELF,
+        );
         let position = match start {
-            Start::Beginning => 0,
-            Start::End => file.metadata()?.len(),
+            ReadFrom::Beginning => 0,
+            ReadFrom::End => file.metadata()?.len(),
         };
         let mut tail = vec![0; position.min(TAIL_BYTES as u64) as usize];
         let tail_start = position - tail.len() as u64;
         file.read_exact_at(&mut tail, tail_start)?;
-        Ok(Kind::File {
+        Ok(InputKind::File {
             position,
             tail,
-            changes,
+            watcher,
         })
     }
 
     /// Never blocks.
     pub fn read<'a>(&mut self, buffer: &'a mut [u8]) -> io::Result<Chunk<'a>> {
-        let Kind::File { position, tail, .. } = &mut self.kind else {
-            return read_stream(&self.file, buffer);
+        let InputKind::File { position, tail, .. } = &mut self.kind else {
+            return stream_chunk(self.file.read(buffer).map(|length| &buffer[..length]));
         };
         let length = self.file.read_at(buffer, *position - tail.len() as u64)?;
         let read = &buffer[..length];
@@ -127,10 +129,10 @@ impl Input {
         Ok(Chunk::Bytes(new))
     }
 
-    /// Whether the path now leads to the log, and what is open no longer does. After a rotation,
-    /// the writer stays with the old file until it is told, and the new one is empty until then.
+    /// Whether the path must be opened again. After a rotation the writer keeps using the old file
+    /// for a while, so an empty new file does not count.
     pub fn is_replaced(&self) -> bool {
-        if matches!(self.kind, Kind::Device) {
+        if matches!(self.kind, InputKind::Device) {
             return false;
         }
         let Ok(open) = self.file.metadata() else {
@@ -145,31 +147,23 @@ impl Input {
 
     /// Returns when there may be more to read, or after `timeout`.
     pub fn wait(&self, timeout: Duration) {
-        let source = match &self.kind {
-            Kind::Device | Kind::Fifo { .. } => self.file.as_fd(),
-            Kind::File {
-                changes: Some(changes),
-                ..
-            } => changes.as_fd(),
-            Kind::File { changes: None, .. } => return thread::sleep(timeout),
-        };
-        let mut sources = [PollFd::new(&source, PollFlags::IN)];
-        let outcome = poll(&mut sources, Timespec::try_from(timeout).ok().as_ref());
-        if sources[0].revents().contains(PollFlags::IN) {
-            if matches!(self.kind, Kind::File { .. }) {
-                // That something changed is all that matters.
-                let _ = rustix::io::read(source, &mut [0; 1024]);
-            }
-        } else if outcome != Ok(0) {
-            thread::sleep(HANG_UP_PAUSE);
+        if let InputKind::File { watcher, .. } = &self.kind {
+            watcher.wait(timeout);
+            return;
+        }
+        let mut inputs = [PollFd::new(&self.file, PollFlags::IN)];
+        let outcome = poll(&mut inputs, Timespec::try_from(timeout).ok().as_ref());
+        if outcome != Ok(0) && !inputs[0].revents().contains(PollFlags::IN) {
+            thread::sleep(NO_WRITER_PAUSE);
         }
     }
 }
 
-fn read_stream(mut stream: impl Read, buffer: &mut [u8]) -> io::Result<Chunk<'_>> {
-    match stream.read(buffer) {
-        Ok(0) => Ok(Chunk::Nothing),
-        Ok(length) => Ok(Chunk::Bytes(&buffer[..length])),
+/// Interprets the result of reading the device or a FIFO.
+fn stream_chunk(read: io::Result<&[u8]>) -> io::Result<Chunk<'_>> {
+    match read {
+        Ok([]) => Ok(Chunk::Nothing),
+        Ok(bytes) => Ok(Chunk::Bytes(bytes)),
         Err(error) => match error.kind() {
             ErrorKind::WouldBlock | ErrorKind::Interrupted => Ok(Chunk::Nothing),
             // The next read gives the oldest record that is left.
@@ -187,15 +181,7 @@ mod tests {
 
     use super::*;
 
-    struct Failing(Errno);
-
-    impl Read for Failing {
-        fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
-            Err(self.0.into())
-        }
-    }
-
-    fn drain(input: &mut Input) -> String {
+    fn drain(input: &mut LogInput) -> String {
         let (mut text, mut buffer) = (String::new(), [0; 256]);
         loop {
             match input.read(&mut buffer).unwrap() {
@@ -208,23 +194,17 @@ mod tests {
 
     #[test]
     fn an_overrun_is_not_the_end_of_the_log() {
-        let mut buffer = [0; 8];
-        assert_eq!(
-            read_stream(Failing(Errno::PIPE), &mut buffer).unwrap(),
-            Chunk::Overrun
-        );
-        assert_eq!(
-            read_stream(Failing(Errno::AGAIN), &mut buffer).unwrap(),
-            Chunk::Nothing
-        );
-        assert!(read_stream(Failing(Errno::IO), &mut buffer).is_err());
+        let after = |errno: Errno| stream_chunk(Err(errno.into())).ok();
+        assert_eq!(after(Errno::PIPE), Some(Chunk::Overrun));
+        assert_eq!(after(Errno::AGAIN), Some(Chunk::Nothing));
+        assert_eq!(after(Errno::IO), None);
     }
 
     #[test]
     fn truncation_shows_even_if_the_file_has_grown_past_its_old_end() {
         let mut file = tempfile::NamedTempFile::new().unwrap();
         file.write_all(b"old\n").unwrap();
-        let mut input = Input::open(file.path(), Start::End).unwrap();
+        let mut input = LogInput::open(file.path(), ReadFrom::End).unwrap();
         let long = "new line\n".repeat(100);
         file.write_all(long.as_bytes()).unwrap();
         assert_eq!(drain(&mut input), long);
@@ -239,7 +219,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("kern.log");
         let mut old = File::create(&path).unwrap();
-        let mut input = Input::open(&path, Start::End).unwrap();
+        let mut input = LogInput::open(&path, ReadFrom::End).unwrap();
         fs::rename(&path, path.with_extension("1")).unwrap();
         let mut new = File::create(&path).unwrap();
         old.write_all(b"late\n").unwrap();

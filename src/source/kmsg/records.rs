@@ -1,37 +1,36 @@
-//! Bytes as they arrive to records, and the waiting for those that arrive in parts.
+//! Assembles records from the log's bytes, which can arrive in parts.
 
 use std::time::{Duration, Instant};
 
 use crate::model::fault::KernelRecord;
 use crate::parse::kernel::{KernelParser, MAX_LINE_BYTES};
 
-/// How long the rest of a line, or of the OOM killer's report, may take. Just under the reader's
-/// heartbeat, so that the next one finds it over.
-const PATIENCE: Duration = Duration::from_millis(900);
-/// The dump between `invoked oom-killer` and the kill is slow on a serial console, and keeps the
-/// log busy. A busy log ends a report only after this long.
-const BUSY_PATIENCE: Duration = Duration::from_secs(5);
+/// How long to wait for the rest of a line or of an OOM report. Just under the reader's heartbeat,
+/// so that the next heartbeat ends the wait.
+const QUIET_TIMEOUT: Duration = Duration::from_millis(900);
+/// How long to wait for the rest of an OOM report while other lines keep arriving. The dump between
+/// `invoked oom-killer` and the kill is slow on a serial console.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
-pub(super) struct Records {
+pub(super) struct RecordAssembler {
     parser: KernelParser,
     unfinished: Vec<u8>,
-    /// `None` once everything that was waiting for more has been dealt with.
+    /// When bytes last arrived. `None` once the wait that followed them has timed out.
     last_bytes: Option<Instant>,
-    last_killer_line: Option<Instant>,
+    last_oom_line: Option<Instant>,
 }
 
-impl Records {
+impl RecordAssembler {
     pub fn read(&mut self, bytes: &[u8], now: Instant) -> Vec<KernelRecord> {
         self.last_bytes = Some(now);
-        let mut records = self.overdue(now);
-        let mut start = 0;
-        for end in memchr::memchr2_iter(b'\n', b'\r', bytes) {
-            self.append(&bytes[start..end]);
-            records.extend(self.end_line(now));
-            start = end + 1;
+        let mut records = self.flush_overdue(now);
+        for (position, part) in bytes.split(|byte| b"\n\r".contains(byte)).enumerate() {
+            if position > 0 {
+                records.extend(self.end_line(now));
+            }
+            self.append(part);
         }
-        self.append(&bytes[start..]);
         records
     }
 
@@ -41,17 +40,16 @@ impl Records {
         record
     }
 
-    /// What has waited long enough for its end.
-    pub fn overdue(&mut self, now: Instant) -> Vec<KernelRecord> {
-        let over = |since: &mut Instant, patience| now.duration_since(*since) >= patience;
-        let quiet = self.last_bytes.take_if(|at| over(at, PATIENCE)).is_some();
+    /// Returns the records of an unfinished line or OOM report whose wait has timed out.
+    pub fn flush_overdue(&mut self, now: Instant) -> Vec<KernelRecord> {
+        let quiet = (self.last_bytes.take_if(|at| now - *at >= QUIET_TIMEOUT)).is_some();
         let mut records = Vec::from_iter(quiet.then(|| self.parse(now)).flatten());
-        // A line that says nothing yet may still be completed.
+        // Keep a line that gave no record, because the rest of it may still arrive.
         if !records.is_empty() {
             self.unfinished.clear();
         }
-        let report_over = |at: &mut Instant| quiet || over(at, BUSY_PATIENCE);
-        if self.last_killer_line.take_if(report_over).is_some() {
+        let report_over = |at: &mut Instant| quiet || now - *at >= BUSY_TIMEOUT;
+        if self.last_oom_line.take_if(report_over).is_some() {
             let unconfirmed = self.parser.settle();
             if unconfirmed.is_some() && quiet {
                 self.unfinished.clear();
@@ -65,21 +63,17 @@ impl Records {
         let before = self.parser.killer_lines();
         let record = self.parser.line(&self.unfinished);
         if self.parser.killer_lines() != before {
-            self.last_killer_line = Some(now);
+            self.last_oom_line = Some(now);
         }
         record
     }
 
-    /// Leaves out NUL, which fills the hole in a log that was truncated under its writer, and is
-    /// every other byte of UTF-16.
+    /// Leaves out NULs, which fill the start of a log that was truncated while its writer kept its
+    /// position. Without NULs and the byte order mark, ASCII text in UTF-16 is readable too.
     fn append(&mut self, bytes: &[u8]) {
-        let mut start = 0;
-        for end in memchr::memchr_iter(0, bytes).chain([bytes.len()]) {
-            let room = MAX_LINE_BYTES - self.unfinished.len();
-            self.unfinished
-                .extend_from_slice(&bytes[start..end.min(start + room)]);
-            start = end + 1;
-        }
+        let kept = bytes.iter().filter(|byte| !matches!(byte, 0 | 0xfe | 0xff));
+        let free = MAX_LINE_BYTES - self.unfinished.len();
+        self.unfinished.extend(kept.take(free));
     }
 }
 
@@ -101,7 +95,7 @@ mod tests {
         for line in ["\n", "\r\n", "\r"].map(|end| format!("{XID}{end}")) {
             for cut in 0..line.len() {
                 let (head, tail) = line.as_bytes().split_at(cut);
-                let mut records = Records::default();
+                let mut records = RecordAssembler::default();
                 let found = [head, tail].map(|part| records.read(part, Instant::now()));
                 assert_eq!(found.concat(), whole(XID));
             }
@@ -109,30 +103,41 @@ mod tests {
     }
 
     #[test]
-    fn a_last_line_without_a_break_is_read_once_and_a_cut_number_is_not() {
-        let (mut records, start) = (Records::default(), Instant::now());
+    fn an_unterminated_line_is_parsed_once_and_never_with_a_partial_xid() {
+        let (mut records, start) = (RecordAssembler::default(), Instant::now());
         let (head, tail) = XID.split_at(XID.find("9,").unwrap());
         records.read(head.as_bytes(), start);
-        assert_eq!(records.overdue(start + PATIENCE), []);
-        records.read(tail.as_bytes(), start + PATIENCE);
-        assert_eq!(records.overdue(start + PATIENCE), []);
-        assert_eq!(records.overdue(start + PATIENCE * 2), whole(XID));
-        assert_eq!(records.read(b"\n", start + PATIENCE * 3), []);
+        assert_eq!(records.flush_overdue(start + QUIET_TIMEOUT), []);
+        records.read(tail.as_bytes(), start + QUIET_TIMEOUT);
+        assert_eq!(records.flush_overdue(start + QUIET_TIMEOUT), []);
+        assert_eq!(records.flush_overdue(start + QUIET_TIMEOUT * 2), whole(XID));
+        assert_eq!(records.read(b"\n", start + QUIET_TIMEOUT * 3), []);
     }
 
     #[test]
-    fn utf16_and_endless_lines_are_read_in_bounded_memory() {
-        let (mut records, now) = (Records::default(), Instant::now());
-        assert_eq!(records.read(&vec![b'x'; 1 << 20], now), []);
+    fn an_endless_line_takes_bounded_memory() {
+        let mut records = RecordAssembler::default();
+        assert_eq!(records.read(&vec![b'x'; 1 << 20], Instant::now()), []);
         assert_eq!(records.unfinished.len(), MAX_LINE_BYTES);
-        let text = format!("\n\u{feff}{XID}\r\n");
-        let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        assert_eq!(records.read(&utf16, now), whole(XID));
     }
 
     #[test]
-    fn a_chosen_victim_whose_kill_line_never_comes_is_reported_in_a_busy_log_too() {
-        let (mut records, start) = (Records::default(), Instant::now());
+    fn a_file_may_be_utf_16_or_start_with_a_byte_order_mark_or_nuls() {
+        let marked = format!("\u{feff}{XID}\r\n");
+        let utf16: Vec<_> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let sparse = format!("{}{XID}\n", "\0".repeat(2 * MAX_LINE_BYTES));
+        let mut records = RecordAssembler::default();
+        // Reading starts at the end of a file, so the byte order mark may never be seen.
+        let unmarked = utf16[2..].to_vec();
+        for file in [utf16, unmarked, marked.into_bytes(), sparse.into_bytes()] {
+            assert_eq!(records.read(&file, Instant::now()), whole(XID));
+            records.end_line(Instant::now());
+        }
+    }
+
+    #[test]
+    fn an_oom_report_without_its_kill_line_is_reported_even_in_a_busy_log() {
+        let (mut records, start) = (RecordAssembler::default(), Instant::now());
         assert_eq!(records.read(CHOSEN.as_bytes(), start), []);
         let mut found = Vec::new();
         for tenth in 1..100 {
@@ -140,6 +145,6 @@ mod tests {
             let read = records.read(b"eth0: link is up\n", now);
             found.extend(read.iter().map(|_| now - start));
         }
-        assert_eq!(found, [BUSY_PATIENCE]);
+        assert_eq!(found, [BUSY_TIMEOUT]);
     }
 }

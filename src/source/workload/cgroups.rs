@@ -1,4 +1,4 @@
-//! Follows the cgroups of the workloads that hold or use a GPU.
+//! Reads the cgroups of the workloads that hold or use a GPU.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -7,101 +7,114 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Processes;
-use super::cgroup_files::{Hierarchy, V1Kills};
+use super::cgroup_files::{self, Hierarchy};
 use super::cgroup_tree;
-use crate::model::status::Problem;
-use crate::model::workload::{HostUse, Workload};
+use super::kills::KillWatcher;
+use super::processes::Processes;
+use crate::model::status::SourceProblem;
+use crate::model::workload::{Workload, Workloads};
+use crate::source::interface::SourceContext;
 
-/// A workload is followed for a while after it leaves the GPU, so that the OOM kill that made it
-/// leave still shows.
-const LINGER: Duration = Duration::from_secs(6);
+/// A workload is followed for a while after it leaves the GPU, so that its series have no gap
+/// between one process and the next.
+const KEEP_AFTER_GPU_USE: Duration = Duration::from_secs(6);
 const SEARCH_INTERVAL: Duration = Duration::from_secs(60);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
-const REMEDY: &str = "mount the host's /sys/fs/cgroup under --path.sysfs";
+const REMEDY: &str = "mount the host's /sys/fs/cgroup under --path.sysfs, as the chart's features.workloadMemory does";
 
-pub(super) struct Cgroups {
+pub(super) struct CgroupReader {
     mount: PathBuf,
     processes: Arc<Processes>,
     /// When each workload was last seen with a GPU.
     wanted: BTreeMap<Workload, Instant>,
-    followed: cgroup_tree::Folders,
-    /// Kept as long as the cgroup is, since a job may leave the GPU and come back.
-    v1_kills: BTreeMap<PathBuf, V1Kills>,
+    followed: cgroup_tree::CgroupIndex,
+    kills: Arc<KillWatcher>,
     next_search: Instant,
     retry: Duration,
 }
 
-impl Cgroups {
-    pub fn new(mount: PathBuf, processes: Arc<Processes>) -> Self {
+impl CgroupReader {
+    pub fn new(context: &SourceContext, kills: Arc<KillWatcher>) -> Self {
         Self {
-            mount,
-            processes,
+            mount: cgroup_files::mount(&context.config),
+            processes: context.processes.clone(),
             wanted: BTreeMap::new(),
             followed: BTreeMap::new(),
-            v1_kills: BTreeMap::new(),
+            kills,
             next_search: Instant::now(),
             retry: FIRST_RETRY,
         }
     }
 
-    pub fn read(
-        &mut self,
-        with_gpus: BTreeSet<Workload>,
-    ) -> Result<Vec<(Workload, HostUse)>, Problem> {
-        self.check_mount()?;
+    /// Returns these workloads' host memory and OOM kills. The caller adds the allocations.
+    pub fn read(&mut self, with_gpus: BTreeSet<Workload>) -> Result<Workloads, SourceProblem> {
+        let hierarchy = Hierarchy::at(&self.mount);
+        self.check_mount(&hierarchy)?;
         self.update_wanted(with_gpus);
-        self.v1_kills
-            .retain(|folder, kills| !kills.is_empty() && folder.is_dir());
         if self.wanted.is_empty() {
             self.followed.clear();
-            return Ok(Vec::new());
-        }
-        let hierarchy = Hierarchy::at(&self.mount);
-        if Instant::now() >= self.next_search {
+        } else if Instant::now() >= self.next_search {
             self.search(&hierarchy);
         }
-        let (mut uses, before) = (Vec::new(), self.followed.len());
+
+        // Read the kills first: a kill that ended a container still counts in its pod's cgroup.
+        let oom_kills = self.kills.follow(self.wanted.keys(), &self.followed);
+        let followed_before = self.followed.len();
+        let mut uses = Vec::new();
         self.followed.retain(|workload, path| {
-            let v1_kills = self.v1_kills.entry(hierarchy.memory.join(&path));
-            let host_use = hierarchy.read(path, v1_kills.or_default());
-            host_use
-                .map(|host_use| uses.push((workload.clone(), host_use)))
-                .is_some()
+            let Some(host_use) = hierarchy.read(path) else {
+                return false;
+            };
+            uses.push((workload.clone(), host_use));
+            true
         });
-        if self.followed.len() < before {
+        if self.followed.len() < followed_before {
             self.search_soon();
         }
-        Ok(uses)
+        Ok(Workloads {
+            host_use: uses.into(),
+            oom_kills: oom_kills.into(),
+            ..Workloads::default()
+        })
     }
 
-    /// As in a container that sees only its own part of the tree.
-    pub fn finds_none(&self) -> Option<Problem> {
+    /// Reports that no workload's cgroup was found, as when only part of the tree is mounted.
+    pub fn check_found_any(&self) -> Option<SourceProblem> {
         (self.followed.is_empty() && !self.wanted.is_empty()).then(|| {
             let mount = self.mount.display();
-            Problem::failed(format!("no GPU workload's cgroup is under {mount}")).remedy(REMEDY)
+            SourceProblem::failed(format!("no GPU workload's cgroup is under {mount}"))
+                .remedy(REMEDY)
         })
     }
 
-    fn check_mount(&self) -> Result<(), Problem> {
-        fs::read_dir(&self.mount).map(drop).map_err(|error| {
-            let reason = format!("cannot read {}: {error}", self.mount.display());
+    fn check_mount(&self, hierarchy: &Hierarchy) -> Result<(), SourceProblem> {
+        let mount = self.mount.display();
+        fs::read_dir(&self.mount).map_err(|error| {
+            let reason = format!("cannot read {mount}: {error}");
             match error.kind() {
-                ErrorKind::NotFound => Problem::absent(reason),
-                _ => Problem::failed(reason),
+                ErrorKind::NotFound => SourceProblem::absent(reason),
+                _ => SourceProblem::failed(reason),
             }
             .remedy(REMEDY)
-        })
+        })?;
+        if hierarchy.is_single_cgroup() {
+            let reason = format!(
+                "no GPU workload's cgroup can be under {mount}, which shows only the agent's own container"
+            );
+            return Err(SourceProblem::absent(reason).remedy(REMEDY));
+        }
+        Ok(())
     }
 
     fn update_wanted(&mut self, mut with_gpus: BTreeSet<Workload>) {
-        let (now, mut changed) = (Instant::now(), false);
+        let now = Instant::now();
+        let mut changed = false;
         with_gpus.remove(&Workload::default());
-        // A pod that was wanted whole for lack of its container's name does not linger.
+        // A pod that was listed because its container had no name yet is dropped once it has one.
         let pods: BTreeSet<Workload> = with_gpus.iter().map(Workload::without_container).collect();
         self.wanted.retain(|workload, seen| {
-            let keep =
-                with_gpus.contains(workload) || (now - *seen < LINGER && !pods.contains(workload));
+            let keep = with_gpus.contains(workload)
+                || (now - *seen < KEEP_AFTER_GPU_USE && !pods.contains(workload));
             changed |= !keep;
             keep
         });
@@ -114,22 +127,17 @@ impl Cgroups {
     }
 
     fn search_soon(&mut self) {
-        (self.next_search, self.retry) = (Instant::now(), FIRST_RETRY);
+        self.next_search = Instant::now();
+        self.retry = FIRST_RETRY;
     }
 
     fn search(&mut self, hierarchy: &Hierarchy) {
-        let index =
-            cgroup_tree::index(&hierarchy.memory, |owner| self.processes.workload_of(owner));
+        let index = cgroup_tree::index(&hierarchy.memory, |ids| self.processes.workload_of(ids));
         self.followed = cgroup_tree::select(&index, self.wanted.keys());
-        // A container has its GPU before it has a cgroup. One that never gets one costs ever less.
-        self.retry = if self
-            .wanted
-            .keys()
-            .all(|workload| index.contains_key(workload))
-        {
-            SEARCH_INTERVAL
-        } else {
-            (self.retry * 2).min(SEARCH_INTERVAL)
+        // A container gets its GPU before its cgroup exists, so retry with exponential backoff.
+        self.retry = match self.wanted.keys().all(|it| index.contains_key(it)) {
+            true => SEARCH_INTERVAL,
+            false => (self.retry * 2).min(SEARCH_INTERVAL),
         };
         self.next_search = Instant::now() + self.retry;
     }

@@ -2,31 +2,36 @@
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http2;
 use hyper::{HeaderMap, Request, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::net::UnixStream;
-use tokio::{runtime, time};
+use tokio::runtime::Builder;
+use tokio::time::timeout;
 
-use super::pod_resources::{ReplyDecoder, ReplyError};
-use crate::model::status::Problem;
+use super::pod_resources::{self, MAX_BODY_BYTES, ReplyError};
+use crate::model::status::SourceProblem;
 use crate::model::text::one_line;
-use crate::model::workload::Allocation;
+use crate::model::workload::GpuAllocation;
+use crate::source::status::StatusTracker;
 
-const DEADLINE: Duration = Duration::from_secs(3);
-const LIST: &str = "http://localhost/v1.PodResourcesLister/List";
+pub(super) type Allocations = Arc<[GpuAllocation]>;
+
+const TIMEOUT: Duration = Duration::from_secs(3);
+const LIST_URL: &str = "http://localhost/v1.PodResourcesLister/List";
 const EMPTY_MESSAGE: &[u8] = &[0; 5];
 
 #[derive(Debug, thiserror::Error)]
 enum CallError {
     #[error(transparent)]
     Connect(#[from] io::Error),
-    #[error("no answer within {} s", DEADLINE.as_secs())]
-    Deadline,
+    #[error("no answer within {} s", TIMEOUT.as_secs())]
+    Timeout,
     #[error(transparent)]
     Request(#[from] hyper::http::Error),
     #[error(transparent)]
@@ -39,76 +44,65 @@ enum CallError {
     Reply(#[from] ReplyError),
 }
 
-pub(super) struct Kubelet {
+/// Returns a function that asks the kubelet once each time it is called.
+pub(super) fn client(
     socket: PathBuf,
-    has_answered: bool,
-}
-
-impl Kubelet {
-    pub fn new(socket: PathBuf) -> Self {
-        Self {
-            socket,
-            has_answered: false,
-        }
-    }
-
-    pub fn allocations(&mut self) -> Result<Vec<Allocation>, Problem> {
-        let outcome = self.call();
-        self.has_answered |= outcome.is_ok();
-        outcome.map_err(|error| self.problem(&error))
-    }
-
-    /// Nothing outlives a call, so a kubelet that restarts needs no special care.
-    fn call(&self) -> Result<Vec<Allocation>, CallError> {
-        self.socket.metadata()?;
-        let runtime = runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?;
-        let outcome = runtime.block_on(async { time::timeout(DEADLINE, list(&self.socket)).await });
-        outcome.map_err(|_| CallError::Deadline)?
-    }
-
-    fn problem(&self, error: &CallError) -> Problem {
-        let socket = self.socket.display();
-        let failed = Problem::failed(format!("cannot list pod resources at {socket}: {error}"));
-        let CallError::Connect(error) = error else {
-            return failed;
-        };
-        match error.kind() {
-            ErrorKind::NotFound if !self.has_answered => {
-                Problem::absent(format!("there is no socket at {socket}")).remedy(
-                    "on Kubernetes, mount the kubelet's pod-resources folder and point --kubelet.socket into it",
-                )
-            }
-            ErrorKind::PermissionDenied => {
-                failed.remedy("the kubelet's socket admits only uid 0; an empty --kubelet.socket turns this off")
-            }
-            _ => failed,
-        }
+) -> impl FnMut(&StatusTracker) -> Result<Allocations, SourceProblem> {
+    let mut has_answered = false;
+    move |_| {
+        let outcome = call(&socket);
+        has_answered |= outcome.is_ok();
+        outcome.map_err(|error| problem(&socket, &error, has_answered))
     }
 }
 
-async fn list(socket: &Path) -> Result<Vec<Allocation>, CallError> {
+/// Each call opens a new connection, so a restart of the kubelet needs no special handling.
+fn call(socket: &Path) -> Result<Allocations, CallError> {
+    socket.metadata()?;
+    let runtime = Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(async { timeout(TIMEOUT, list(socket)).await });
+    outcome.map_err(|_| CallError::Timeout)?
+}
+
+fn problem(socket: &Path, error: &CallError, has_answered: bool) -> SourceProblem {
+    let socket = socket.display();
+    let failed = SourceProblem::failed(format!("cannot list pod resources at {socket}: {error}"));
+    match error {
+        CallError::Connect(error) if error.kind() == ErrorKind::NotFound && !has_answered => {
+            SourceProblem::absent(format!("there is no socket at {socket}")).remedy(
+                "on Kubernetes, mount the kubelet's pod-resources folder and point --kubelet.socket into it",
+            )
+        }
+        CallError::Connect(error) if error.kind() == ErrorKind::PermissionDenied => {
+            failed.remedy("the kubelet's socket admits only uid 0; an empty --kubelet.socket turns this off")
+        }
+        _ => failed,
+    }
+}
+
+async fn list(socket: &Path) -> Result<Allocations, CallError> {
     let stream = TokioIo::new(UnixStream::connect(socket).await?);
     let (mut sender, connection) = http2::handshake(TokioExecutor::new(), stream).await?;
     tokio::spawn(connection);
-    let request = Request::post(LIST)
+    let request = Request::post(LIST_URL)
         .header("content-type", "application/grpc")
         .header("te", "trailers")
         .body(Full::new(Bytes::from_static(EMPTY_MESSAGE)))?;
-    let (head, mut body) = sender.send_request(request).await?.into_parts();
+    let (head, body) = sender.send_request(request).await?.into_parts();
     if head.status != StatusCode::OK {
         return Err(CallError::Http(head.status));
     }
     check_status(&head.headers)?;
-    let mut decoder = ReplyDecoder::default();
-    while let Some(frame) = body.frame().await.transpose()? {
-        frame.trailers_ref().map_or(Ok(()), check_status)?;
-        frame
-            .data_ref()
-            .map_or(Ok(()), |chunk| decoder.feed(chunk))?;
-    }
-    Ok(decoder.finish()?)
+    let body = match Limited::new(body, MAX_BODY_BYTES).collect().await {
+        Ok(body) => body,
+        // The only other error that `Limited` gives is for its limit.
+        Err(error) => match error.downcast::<hyper::Error>() {
+            Ok(error) => return Err(CallError::Transport(*error)),
+            Err(_) => return Err(ReplyError::TooLarge.into()),
+        },
+    };
+    body.trailers().map_or(Ok(()), check_status)?;
+    Ok(pod_resources::decode(body.aggregate())?)
 }
 
 /// The status comes in the trailers, or in the headers when there is no message.

@@ -7,49 +7,47 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
-use super::owner::Owner;
+use super::cgroup_ids::CgroupIds;
 use crate::model::workload::Workload;
 
 const MAX_ENTRIES: usize = 16_384;
-/// Many processes with one unknown id cost one look at the folder.
-const LOOK_INTERVAL: Duration = Duration::from_millis(20);
-/// A folder's times are coarse, so a change just after a listing may not show in them.
+/// A folder's timestamps are coarse and can miss a change, so it is listed again after this long.
 const RELIST_INTERVAL: Duration = Duration::from_secs(10);
 
-/// Differs once a file has been replaced or changed.
+/// The inode and the change time, which differ once a file has been replaced or changed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Stamp(u64, i64, i64);
+pub(super) struct FileVersion(u64, i64, i64);
 
-impl Stamp {
+impl FileVersion {
     pub fn of(path: &Path) -> Option<Self> {
         let file = fs::metadata(path).ok()?;
         Some(Self(file.ino(), file.ctime(), file.ctime_nsec()))
     }
 }
 
-pub(super) struct Names {
-    pods: Listing,
-    containers: Listing,
+pub(super) struct PodNames {
+    pods: LogFolder,
+    containers: LogFolder,
 }
 
-impl Names {
+impl PodNames {
     pub fn new(pod_logs: &Path, container_logs: &Path) -> Self {
         Self {
-            pods: Listing::new(pod_logs, pod_entry),
-            containers: Listing::new(container_logs, container_entry),
+            pods: LogFolder::new(pod_logs, pod_entry),
+            containers: LogFolder::new(container_logs, container_entry),
         }
     }
 
-    pub fn workload(&mut self, owner: &Owner) -> Workload {
-        let named = (owner.container_id.as_deref())
+    pub fn workload(&mut self, ids: &CgroupIds) -> Workload {
+        let named = (ids.container_id.as_deref())
             .and_then(|id| self.containers.get(id))
-            .or_else(|| self.pods.get(owner.pod_uid.as_deref()?));
+            .or_else(|| self.pods.get(ids.pod_uid.as_deref()?));
         let unnamed = || Workload {
-            container_id: owner.container_id.clone().filter(|_| !owner.in_kubernetes),
+            container_id: ids.container_id.clone().filter(|_| !ids.in_kubernetes),
             ..Workload::default()
         };
         Workload {
-            slurm_job_id: owner.slurm_job_id.clone(),
+            slurm_job_id: ids.slurm_job_id.clone(),
             ..named.unwrap_or_else(unnamed)
         }
     }
@@ -58,21 +56,19 @@ impl Names {
 type ParseEntry = fn(&str) -> Option<(&str, Workload)>;
 
 /// An id never gets another name, so the folder is read again only for an unknown id.
-struct Listing {
+struct LogFolder {
     folder: PathBuf,
     parse: ParseEntry,
     by_id: HashMap<String, Workload>,
-    looked: Option<Instant>,
-    listed: Option<(Instant, Stamp)>,
+    listed: Option<(Instant, FileVersion)>,
 }
 
-impl Listing {
+impl LogFolder {
     fn new(folder: &Path, parse: ParseEntry) -> Self {
         Self {
             folder: folder.to_owned(),
             parse,
             by_id: HashMap::default(),
-            looked: None,
             listed: None,
         }
     }
@@ -85,17 +81,14 @@ impl Listing {
     }
 
     fn refresh(&mut self) {
-        if self.looked.is_some_and(|at| at.elapsed() < LOOK_INTERVAL) {
-            return;
-        }
-        self.looked = Some(Instant::now());
-        let Some(stamp) = Stamp::of(&self.folder) else {
+        let Some(version) = FileVersion::of(&self.folder) else {
             return;
         };
-        if (self.listed).is_some_and(|(at, then)| then == stamp && at.elapsed() < RELIST_INTERVAL) {
+        if (self.listed).is_some_and(|(at, then)| then == version && at.elapsed() < RELIST_INTERVAL)
+        {
             return;
         }
-        self.listed = Some((Instant::now(), stamp));
+        self.listed = Some((Instant::now(), version));
         let entries = fs::read_dir(&self.folder).into_iter().flatten();
         self.by_id = (entries.take(MAX_ENTRIES))
             .filter_map(|entry| {
@@ -146,7 +139,7 @@ mod tests {
     }
 
     #[test]
-    fn other_entries_name_nobody() {
+    fn other_entries_give_no_workload() {
         for entry in ["lost+found", "2c48-913c", "a_b_c_d", "_b_c", "a\"_b_c"] {
             assert_eq!(pod_entry(entry), None, "{entry}");
         }

@@ -9,78 +9,97 @@ use foldhash::HashMap;
 use procfs::FromRead;
 use procfs::process::{Stat, StatFlags};
 
-use super::names::{Names, Stamp};
-use super::owner::Owner;
+use super::cgroup_ids::{self, CgroupIds};
+use super::names::{FileVersion, PodNames};
 use crate::model::text::one_line;
 use crate::model::workload::{ProcessInfo, Workload};
-use crate::source::SourceConfig;
+use crate::source::{SourceConfig, files};
 use crate::sync::Lock;
 
 const MAX_CACHED: usize = 16_384;
 /// A process can rename itself, or be moved to another cgroup.
 const REREAD_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_NAME_BYTES: usize = 64;
-/// The kernel gives the first PID namespace a fixed number.
+/// The kernel gives the host's PID namespace a fixed number.
 const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
 
-/// Names processes and their workloads. It reads files, so it is not for the scrape path.
+/// The remedy wherever [`Processes::sees_host_pids`] is false.
+pub(in crate::source) const USE_HOST_PIDS: &str = "run the agent in the host's PID namespace (hostPID: true, or Docker's --pid=host), \
+    or point --path.procfs at the host's /proc, mounted without hidepid";
+
+/// Looks up processes' names and workloads. It reads files, so do not call it during a scrape.
 pub(crate) struct Processes {
     procfs: PathBuf,
-    numbering: Numbering,
-    cache: Mutex<Cache>,
-    names: Mutex<Names>,
+    /// Whether `procfs` shows the host's PID namespace. If not, the pid that a driver gives for a
+    /// GPU process may belong to an unrelated process there.
+    has_host_pids: bool,
+    /// Whether `procfs` shows the agent's PID namespace.
+    has_agent_pids: bool,
+    cache: Mutex<ProcCache>,
+    names: Mutex<PodNames>,
 }
 
 impl Processes {
     pub fn new(config: &SourceConfig) -> Self {
+        let procfs = &config.procfs;
+        // A kernel without PID namespaces has no such link.
+        let in_own_namespace = fs::read_link(procfs.join("self/ns/pid"))
+            .is_ok_and(|namespace| namespace != Path::new(HOST_PID_NAMESPACE));
+        let has_host_pids = !in_own_namespace || has_kernel_threads(procfs);
+        let own_pid = PathBuf::from(std::process::id().to_string());
+        let shows_own_pid = fs::read_link(procfs.join("self")).is_ok_and(|pid| pid == own_pid);
         Self {
-            procfs: config.procfs.clone(),
-            numbering: Numbering::of(&config.procfs),
+            procfs: procfs.clone(),
+            has_host_pids,
+            has_agent_pids: !in_own_namespace || (!has_host_pids && shows_own_pid),
             cache: Mutex::default(),
-            names: Mutex::new(Names::new(&config.pod_logs, &config.container_logs)),
+            names: Mutex::new(PodNames::new(&config.pod_logs, &config.container_logs)),
         }
     }
 
-    /// For a pid as the host counts, which is how drivers and the kernel log give it. Cheap enough
-    /// to call for every GPU process at every sample.
+    /// For a pid in the host's namespace, as drivers and the kernel log give it. Cheap enough to
+    /// call for every GPU process at every sample.
     pub fn describe(&self, pid: u32) -> ProcessInfo {
-        let facts = self.numbering.as_host.then(|| self.cached_facts(pid));
-        self.info(pid, facts.flatten())
+        let entry = self.has_host_pids.then(|| self.cached_entry(pid));
+        self.info(pid, entry.flatten())
     }
 
-    /// For a pid as the agent counts, which is how a socket's peer credentials give it.
+    /// For a pid in the agent's namespace, as a socket's peer credentials give it.
     pub fn describe_peer(&self, pid: u32) -> ProcessInfo {
-        if self.numbering.as_agent {
+        if self.has_agent_pids {
             return self.describe_listed(pid);
         }
-        self.info(
-            pid,
-            Some(Facts::read(&Path::new("/proc").join(pid.to_string()))),
-        )
+        let folder = Path::new("/proc").join(pid.to_string());
+        self.info(pid, Some(ProcEntry::read(&folder)))
     }
 
     /// For a pid that was found by listing `--path.procfs`.
     pub fn describe_listed(&self, pid: u32) -> ProcessInfo {
-        self.info(pid, self.cached_facts(pid))
+        self.info(pid, self.cached_entry(pid))
     }
 
     /// For a process that is gone, such as the victim of an OOM kill.
     pub fn workload_of_cgroup(&self, path: &str) -> Workload {
-        self.workload_of(&Owner::of_path(path))
+        self.workload_of(&CgroupIds::of_path(path))
     }
 
-    pub(super) fn workload_of(&self, owner: &Owner) -> Workload {
-        self.names.locked().workload(owner)
+    pub(super) fn workload_of(&self, ids: &CgroupIds) -> Workload {
+        self.names.locked().workload(ids)
+    }
+
+    /// For a pid in the host's namespace.
+    pub(super) fn is_under_slurm(&self, pid: u32) -> bool {
+        self.sees_host_pids() && self.cached_entry(pid).is_some_and(|it| it.under_slurm)
     }
 
     pub fn sees_host_pids(&self) -> bool {
-        self.numbering.as_host
+        self.has_host_pids
     }
 
-    /// Names are looked up each time, since a container's log appears after its first process.
-    fn info(&self, pid: u32, facts: Option<Facts>) -> ProcessInfo {
-        let Facts { name, owner } = facts.unwrap_or_default();
-        let workload = self.workload_of(&owner);
+    /// Pod names are not cached here, because a container's log appears after its first process.
+    fn info(&self, pid: u32, entry: Option<ProcEntry>) -> ProcessInfo {
+        let ProcEntry { name, ids, .. } = entry.unwrap_or_default();
+        let workload = self.workload_of(&ids);
         ProcessInfo {
             pid,
             name,
@@ -88,93 +107,69 @@ impl Processes {
         }
     }
 
-    fn cached_facts(&self, pid: u32) -> Option<Facts> {
+    fn cached_entry(&self, pid: u32) -> Option<ProcEntry> {
         if pid == 0 || self.procfs.as_os_str().is_empty() {
             return None;
         }
         let folder = self.procfs.join(pid.to_string());
-        // procfs makes new inodes for each process, so one stat tells a reused pid from its
-        // predecessor, at a fraction of the cost of reading the start time.
-        let stamp = Stamp::of(&folder.join("cgroup")).or_else(|| Stamp::of(&folder))?;
-        if let Some(facts) = self.cache.locked().get(pid, stamp) {
-            return Some(facts);
+        // procfs makes new inodes for each process, so one `stat` detects a reused pid. That is
+        // much cheaper than reading the start time.
+        let version =
+            FileVersion::of(&folder.join("cgroup")).or_else(|| FileVersion::of(&folder))?;
+        if let Some((cached_version, entry)) = self.cache.locked().current().get(&pid)
+            && *cached_version == version
+        {
+            return Some(entry.clone());
         }
-        let facts = Facts::read(&folder);
-        self.cache.locked().insert(pid, stamp, facts.clone());
-        Some(facts)
+        let entry = ProcEntry::read(&folder);
+        let mut cache = self.cache.locked();
+        cache.current().insert(pid, (version, entry.clone()));
+        Some(entry)
     }
 }
 
 #[derive(Debug, Clone, Default)]
-struct Facts {
+struct ProcEntry {
     name: Option<String>,
-    owner: Owner,
+    ids: CgroupIds,
+    under_slurm: bool,
 }
 
-impl Facts {
-    /// Anyone may read `comm`, whereas `exe` takes the right to trace the process.
+impl ProcEntry {
+    /// The name comes from `comm`, because reading `exe` needs permission to trace the process.
     fn read(folder: &Path) -> Self {
-        let text = |file| {
-            let bytes = fs::read(folder.join(file)).unwrap_or_default();
-            String::from_utf8_lossy(&bytes).into_owned()
-        };
+        let comm = files::text(folder.join("comm")).unwrap_or_default();
+        let cgroups = files::text(folder.join("cgroup")).unwrap_or_default();
         Self {
-            name: Some(one_line(&text("comm"), MAX_NAME_BYTES)).filter(|name| !name.is_empty()),
-            owner: Owner::of_process(&text("cgroup")),
+            name: Some(one_line(&comm, MAX_NAME_BYTES)).filter(|name| !name.is_empty()),
+            ids: CgroupIds::of_process(&cgroups),
+            under_slurm: cgroup_ids::is_under_slurm(&cgroups),
         }
     }
 }
 
 #[derive(Default)]
-struct Cache {
-    by_pid: HashMap<u32, (Instant, Stamp, Facts)>,
-    swept: Option<Instant>,
+struct ProcCache {
+    by_pid: HashMap<u32, (FileVersion, ProcEntry)>,
+    expires: Option<Instant>,
 }
 
-impl Cache {
-    fn get(&self, pid: u32, stamp: Stamp) -> Option<Facts> {
-        let (read, then, facts) = self.by_pid.get(&pid)?;
-        (*then == stamp && read.elapsed() < REREAD_INTERVAL).then(|| facts.clone())
-    }
-
-    fn insert(&mut self, pid: u32, stamp: Stamp, facts: Facts) {
+impl ProcCache {
+    /// The entries. All of them are dropped at each `REREAD_INTERVAL`, and when the cache is full.
+    fn current(&mut self) -> &mut HashMap<u32, (FileVersion, ProcEntry)> {
         let now = Instant::now();
-        if self.swept.is_none_or(|at| now - at >= REREAD_INTERVAL) {
-            (self.by_pid).retain(|_, (read, ..)| now - *read < REREAD_INTERVAL);
-            self.swept = Some(now);
+        if self.expires <= Some(now) || self.by_pid.len() >= MAX_CACHED {
+            self.by_pid.clear();
+            self.expires = Some(now + REREAD_INTERVAL);
         }
-        if self.by_pid.len() < MAX_CACHED {
-            self.by_pid.insert(pid, (now, stamp, facts));
-        }
+        &mut self.by_pid
     }
 }
 
-/// Whose pids a procfs goes by. In a PID namespace of the agent's own, the pid that a driver gives
-/// for a GPU process may well be that of an unrelated process here.
-#[derive(Debug, Clone, Copy)]
-struct Numbering {
-    as_host: bool,
-    as_agent: bool,
-}
-
-impl Numbering {
-    fn of(procfs: &Path) -> Self {
-        let namespace = fs::read_link(procfs.join("self/ns/pid"));
-        // A kernel without PID namespaces has no such link.
-        if !namespace.is_ok_and(|namespace| namespace != Path::new(HOST_PID_NAMESPACE)) {
-            return Self {
-                as_host: true,
-                as_agent: true,
-            };
-        }
-        // Kernel threads show in the host's namespace alone, and pid 2 is the first of them.
-        let as_host = Stat::from_file(procfs.join("2/stat"))
-            .is_ok_and(|stat| stat.flags & StatFlags::PF_KTHREAD.bits() != 0);
-        let own_pid = PathBuf::from(std::process::id().to_string());
-        let as_agent =
-            !as_host && fs::read_link(procfs.join("self")).is_ok_and(|pid| pid == own_pid);
-        Self { as_host, as_agent }
-    }
+/// Kernel threads show in the host's PID namespace alone, and pid 2 is the first of them.
+fn has_kernel_threads(procfs: &Path) -> bool {
+    let stat = Stat::from_file(procfs.join("2/stat"));
+    stat.is_ok_and(|stat| stat.flags & StatFlags::PF_KTHREAD.bits() != 0)
 }
 
 #[cfg(test)]
@@ -185,12 +180,10 @@ mod tests {
     use super::*;
 
     fn processes(procfs: &Path) -> Processes {
-        Processes {
+        Processes::new(&SourceConfig {
             procfs: procfs.to_owned(),
-            numbering: Numbering::of(procfs),
-            cache: Mutex::default(),
-            names: Mutex::new(Names::new(Path::new(""), Path::new(""))),
-        }
+            ..SourceConfig::default()
+        })
     }
 
     /// A procfs as seen from a container, in which pid 7 is `local`.
@@ -213,7 +206,7 @@ mod tests {
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
-        // Its echo shows that the exec is over.
+        // Once `cat` has echoed a byte, its exec has finished.
         std::io::Write::write_all(child.stdin.as_mut().unwrap(), b"x").unwrap();
         std::io::Read::read_exact(child.stdout.as_mut().unwrap(), &mut [0]).unwrap();
         assert_eq!(processes.describe_peer(child.id()).name.unwrap(), "cat");
@@ -223,7 +216,7 @@ mod tests {
     }
 
     #[test]
-    fn without_the_hosts_namespace_a_gpu_pid_is_nobody_here() {
+    fn outside_the_hosts_namespace_a_gpu_pid_gets_no_name() {
         let procfs = contained_procfs(std::process::id());
         let processes = processes(procfs.path());
         assert_eq!(processes.describe(7).name, None);
@@ -231,7 +224,7 @@ mod tests {
     }
 
     #[test]
-    fn the_hosts_procfs_in_a_container_serves_gpu_pids_but_not_peers() {
+    fn the_hosts_procfs_in_a_container_names_gpu_pids_but_not_socket_peers() {
         let procfs = contained_procfs(4_194_000);
         fs::create_dir(procfs.path().join("2")).unwrap();
         let stat = format!("2 (kthreadd) S 0 0 0 0 -1 2129984{}\n", " 0".repeat(43));
@@ -243,9 +236,10 @@ mod tests {
 
     #[test]
     fn the_cache_stops_growing() {
-        let (mut cache, stamp) = (Cache::default(), Stamp::of(Path::new("/")).unwrap());
+        let mut cache = ProcCache::default();
+        let version = FileVersion::of(Path::new("/")).unwrap();
         for pid in 0..2 * MAX_CACHED as u32 {
-            cache.insert(pid, stamp, Facts::default());
+            cache.current().insert(pid, (version, ProcEntry::default()));
         }
         assert!(cache.by_pid.len() <= MAX_CACHED);
     }

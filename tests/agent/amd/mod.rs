@@ -7,7 +7,8 @@ use std::path::PathBuf;
 
 use rustix::fs::{CWD, Mode, mkfifoat};
 
-use crate::support::{Scrape, Setup, outcome, sample, write_file};
+use crate::support::{Scrape, Setup, sample, write_file};
+use crate::workloads::node::once;
 
 const GIB: u64 = 1 << 30;
 const STATE: &str = "vramscope.gpu.state";
@@ -43,17 +44,11 @@ impl Card {
     }
 }
 
-/// Puts a FIFO in a file's place, on which a reader waits as it would on a hung driver.
+/// Replaces a file with a FIFO, so that a read blocks as it would on a hung driver.
 fn hang(path: PathBuf) {
     let draft = path.with_extension("fifo");
     mkfifoat(CWD, &draft, Mode::RWXU).unwrap();
     fs::rename(draft, path).unwrap();
-}
-
-fn once(setup: &Setup) -> Scrape {
-    let (status, exposition, log) = outcome(&mut setup.command("once"));
-    assert_eq!(status, Some(0), "{log}");
-    Scrape::parse(&exposition)
 }
 
 #[track_caller]
@@ -141,7 +136,7 @@ fn a_card_fills_the_same_families_in_base_units() {
 }
 
 #[test]
-fn a_card_without_a_serial_of_its_own_goes_by_its_address() {
+fn a_card_without_a_unique_id_is_identified_by_its_address() {
     let setup = Setup::new();
     for (number, id) in (0..).zip(["", "0000000000000000", "b7", "b7"]) {
         Card::new(&setup, number).set("unique_id", id);
@@ -155,7 +150,7 @@ fn a_card_without_a_serial_of_its_own_goes_by_its_address() {
 }
 
 #[test]
-fn implausible_values_are_dropped_and_counted_and_other_sensors_stand_in() {
+fn implausible_values_are_dropped_and_counted_and_other_sensors_are_used() {
     let setup = Setup::new().arg("--interval=1h");
     Card::new(&setup, 0)
         .set("gpu_busy_percent", u32::MAX)
@@ -185,7 +180,7 @@ fn implausible_values_are_dropped_and_counted_and_other_sensors_stand_in() {
 }
 
 #[test]
-fn the_peak_outlasts_a_spike() {
+fn the_peak_stays_after_a_spike() {
     let setup = Setup::new();
     let card = Card::new(&setup, 0);
     let agent = setup.start();
@@ -217,20 +212,20 @@ fn a_sleeping_card_is_not_read() {
 }
 
 #[test]
-fn an_idle_card_is_left_alone_so_that_it_can_fall_asleep() {
+fn an_idle_cards_sensors_are_not_read_so_that_it_can_suspend() {
     let setup = Setup::new();
     let card = Card::new(&setup, 0);
     card.set("power/control", "auto")
         .set("power/autosuspend_delay_ms", 25_000)
         .set("gpu_busy_percent", 0);
-    let witness = Card::new(&setup, 1);
+    let other_card = Card::new(&setup, 1);
     let agent = setup.start();
     let busy = r#"hw_gpu_utilization_ratio{device="0"}"#;
     agent.expect(busy, 0.0);
 
     card.set("gpu_busy_percent", 50);
     for percent in 1..=3 {
-        witness.set("gpu_busy_percent", percent);
+        other_card.set("gpu_busy_percent", percent);
         let scrape = agent.expect(
             r#"hw_gpu_utilization_ratio{device="1"}"#,
             f64::from(percent) / 100.0,
@@ -243,14 +238,14 @@ fn an_idle_card_is_left_alone_so_that_it_can_fall_asleep() {
 }
 
 #[test]
-fn a_hung_card_costs_only_itself() {
+fn a_hung_card_does_not_affect_the_others() {
     let setup = Setup::new();
-    let (sick, healthy) = (Card::new(&setup, 0), Card::new(&setup, 1));
+    let (hung, healthy) = (Card::new(&setup, 0), Card::new(&setup, 1));
     let agent = setup.start();
     let up = r#"vramscope_gpu_up{hw_id="00000000000000a0",hw_model="AMD Instinct MI210"}"#;
     agent.expect(up, 1.0);
 
-    let (sensor, fifo) = (sick.0.join("gpu_busy_percent"), setup.path("fifo"));
+    let (sensor, fifo) = (hung.0.join("gpu_busy_percent"), setup.path("fifo"));
     hang(sensor.clone());
     assert!(
         !agent
@@ -266,7 +261,7 @@ fn a_hung_card_costs_only_itself() {
     );
 
     fs::hard_link(sensor, &fifo).unwrap();
-    sick.set("gpu_busy_percent", 34);
+    hung.set("gpu_busy_percent", 34);
     fs::write(fifo, "1\n").unwrap();
     agent.expect(r#"hw_gpu_utilization_ratio{device="0"}"#, 0.34);
     assert_eq!(

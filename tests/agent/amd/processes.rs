@@ -1,4 +1,4 @@
-//! Who holds an AMD card's memory.
+//! The processes that hold an AMD card's memory.
 
 use std::fs;
 use std::os::unix::fs::symlink;

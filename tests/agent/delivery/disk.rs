@@ -1,4 +1,4 @@
-//! The spool when it is full, damaged, shared or cannot be written.
+//! The spool when it is full, damaged, in use by another agent or unwritable.
 
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
@@ -8,7 +8,7 @@ use std::process::Command;
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 use serde_json::{Value, json};
 
-use super::{await_terms, dropped, send, sessions};
+use super::{await_event_counts, dropped, send, sessions};
 use crate::otlp::{Answer, Protocol, Receiver, UNAVAILABLE, report};
 use crate::support::{Agent, eventually, fixture, http, outcome, write_file};
 
@@ -21,7 +21,7 @@ fn files(folder: &Path) -> Vec<PathBuf> {
     files
 }
 
-fn down() -> Receiver {
+fn unavailable_receiver() -> Receiver {
     let receiver = Receiver::start(Protocol::Http);
     receiver.always(UNAVAILABLE);
     receiver
@@ -56,8 +56,8 @@ fn set_limit(agent: &Agent, resource: Resource, current: Option<u64>) {
 }
 
 #[test]
-fn a_full_spool_refuses_its_filler_but_not_others_and_loses_nothing() {
-    let receiver = down();
+fn a_sender_over_its_quota_is_refused_but_others_are_not_and_nothing_is_lost() {
+    let receiver = unavailable_receiver();
     let setup = receiver
         .setup_for_logs()
         .arg("--spool.max-size=64KiB")
@@ -76,11 +76,11 @@ fn a_full_spool_refuses_its_filler_but_not_others_and_loses_nothing() {
         accepted.push(session);
     };
     assert_refused(refusal, "the spool is full");
-    let hopeless = agent.post("/v1/reports", json!(vec![report("x"); 200]).to_string());
-    assert_eq!(hopeless.status, 413, "trying again would never help");
-    assert!(hopeless.text().contains("--spool.max-size"));
+    let oversized = agent.post("/v1/reports", json!(vec![report("x"); 200]).to_string());
+    assert_eq!(oversized.status, 413, "trying again would never help");
+    assert!(oversized.text().contains("--spool.max-size"));
 
-    // The shares outlive the agent.
+    // The quota still applies after a restart.
     drop(agent);
     agent = setup.start();
     assert_refused(
@@ -100,12 +100,12 @@ fn a_full_spool_refuses_its_filler_but_not_others_and_loses_nothing() {
     assert_eq!(other.unwrap().status, 202);
     accepted.push("other".into());
 
-    let scrape = await_terms(&agent, [0, accepted.len() as u32, 0]);
+    let scrape = await_event_counts(&agent, [0, accepted.len() as u32, 0]);
     assert_eq!(scrape.get("vramscope_spool_limit_bytes"), Some(65536.0));
     assert!((30_000.0..65_536.0).contains(&scrape.get("vramscope_spool_usage_bytes").unwrap()));
     receiver.always(Answer::Accept);
     assert_eq!(sessions(&receiver.await_logs(accepted.len())), accepted);
-    send_when_possible(&agent, "room again");
+    send_when_possible(&agent, "accepted again");
 }
 
 #[test]
@@ -126,14 +126,14 @@ fn a_state_folder_that_cannot_be_made_is_tried_again() {
     fs::remove_file(setup.path("state")).unwrap();
     agent.expect("vramscope_spool_writable", 1.0);
     send(&agent, "kept");
-    await_terms(&agent, [1, 0, 0]);
+    await_event_counts(&agent, [1, 0, 0]);
     assert_eq!(sessions(&receiver.logs()), ["kept"]);
 }
 
 /// A limit on the size of files makes a write stop halfway, as a full disk does.
 #[test]
-fn a_write_that_fails_halfway_is_refused_whole_and_harms_nothing() {
-    let receiver = down();
+fn a_write_that_fails_halfway_is_refused_whole_and_damages_nothing() {
+    let receiver = unavailable_receiver();
     let setup = receiver.setup_for_logs();
     let serve = setup.command("serve");
     let mut shell = Command::new("/bin/sh");
@@ -156,10 +156,10 @@ fn a_write_that_fails_halfway_is_refused_whole_and_harms_nothing() {
         "File too large",
     );
     send_when_possible(&agent, "after");
-    await_terms(&agent, [0, 2, 0]);
+    await_event_counts(&agent, [0, 2, 0]);
     drop(agent);
     receiver.always(Answer::Accept);
-    await_terms(&setup.start(), [2, 0, 0]);
+    await_event_counts(&setup.start(), [2, 0, 0]);
     assert_eq!(sessions(&receiver.logs()), ["before", "after"]);
 }
 
@@ -200,7 +200,7 @@ fn there_is_no_202_without_a_sync() {
     );
     fs::remove_file(switch).unwrap();
     send_when_possible(&agent, "after");
-    await_terms(&agent, [2, 0, 0]);
+    await_event_counts(&agent, [2, 0, 0]);
     assert_eq!(sessions(&receiver.logs()), ["before", "after"]);
 }
 
@@ -219,7 +219,7 @@ fn running_out_of_descriptors_only_delays_delivery() {
         assert_eq!(response.unwrap().status, 202);
     };
     send("a");
-    await_terms(&agent, [1, 0, 0]);
+    await_event_counts(&agent, [1, 0, 0]);
     set_limit(&agent, Resource::Nofile, Some(3));
     send("b");
     eventually("a warning", || {
@@ -230,13 +230,13 @@ fn running_out_of_descriptors_only_delays_delivery() {
         Resource::Nofile,
         getrlimit(Resource::Nofile).current,
     );
-    await_terms(&agent, [2, 0, 0]);
+    await_event_counts(&agent, [2, 0, 0]);
     assert_eq!(sessions(&receiver.logs()), ["a", "b"]);
 }
 
 #[test]
-fn a_damaged_entry_is_set_aside_and_the_files_are_private() {
-    let receiver = down();
+fn a_damaged_entry_is_saved_separately_and_the_files_are_private() {
+    let receiver = unavailable_receiver();
     let setup = receiver.setup_for_logs();
     let agent = setup.start();
     for session in ["first", "second", "third"] {
@@ -254,14 +254,19 @@ fn a_damaged_entry_is_set_aside_and_the_files_are_private() {
     .unwrap();
     receiver.always(Answer::Accept);
     let agent = setup.start();
-    assert_eq!(dropped(&await_terms(&agent, [2, 0, 1]), "damaged"), 1.0);
+    assert_eq!(
+        dropped(&await_event_counts(&agent, [2, 0, 1]), "damaged"),
+        1.0
+    );
     assert_eq!(sessions(&receiver.logs()), ["first", "third"]);
     assert!(
         fs::read_to_string(spool.join("damaged"))
             .unwrap()
             .contains("secund")
     );
-    eventually("the segment to go", || (!segment.exists()).then_some(()));
+    eventually("the segment to be deleted", || {
+        (!segment.exists()).then_some(())
+    });
     send(&agent, "fourth");
     for path in files(&spool).into_iter().chain([spool]) {
         assert_eq!(
@@ -327,7 +332,7 @@ fn a_spool_of_version_1_is_read_whole() {
         );
     }
     // The cursor is past the first of the nine.
-    await_terms(&setup.start(), [8, 0, 0]);
+    await_event_counts(&setup.start(), [8, 0, 0]);
     let logs = receiver.logs();
     assert_eq!((stored.len(), logs.len()), (9, 8));
     for (log, stored) in logs.iter().zip(&stored[1..]) {

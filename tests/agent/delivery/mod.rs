@@ -1,7 +1,7 @@
-//! Accepted means kept: what the agent does about each answer of the receiver.
+//! Event delivery: how the agent handles each response of the OTLP receiver.
 
 mod disk;
-mod ledger;
+mod kills;
 mod stdout;
 
 use std::time::Duration;
@@ -30,9 +30,9 @@ fn dropped(scrape: &Scrape, reason: &str) -> f64 {
 
 /// Delivered, queued and dropped, which must add up to what was accepted.
 #[track_caller]
-fn terms(scrape: &Scrape) -> [f64; 3] {
+fn event_counts(scrape: &Scrape) -> [f64; 3] {
     let sum = |name| scrape.all(name).iter().map(|series| series.value).sum();
-    let terms = [
+    let counts = [
         "vramscope_events_delivered_total",
         "vramscope_events_queued",
         "vramscope_events_dropped_total",
@@ -40,21 +40,21 @@ fn terms(scrape: &Scrape) -> [f64; 3] {
     .map(sum);
     assert_eq!(
         scrape.get("vramscope_events_accepted_total"),
-        Some(terms.iter().sum())
+        Some(counts.iter().sum())
     );
-    terms
+    counts
 }
 
 #[track_caller]
-fn await_terms(agent: &Agent, expected: [u32; 3]) -> Scrape {
+fn await_event_counts(agent: &Agent, expected: [u32; 3]) -> Scrape {
     agent.scrape_until(
         &format!("delivered, queued and dropped to be {expected:?}"),
-        |scrape| terms(scrape) == expected.map(f64::from),
+        |scrape| event_counts(scrape) == expected.map(f64::from),
     )
 }
 
 #[test]
-fn an_outage_of_any_kind_ends_in_the_same_record_being_sent_again() {
+fn the_same_record_is_sent_again_after_any_kind_of_outage() {
     let outages = [
         (UNAVAILABLE, "unavailable"),
         (Answer::Fail(500, Code::Internal), "unavailable"),
@@ -71,7 +71,7 @@ fn an_outage_of_any_kind_ends_in_the_same_record_being_sent_again() {
             let before = agent.scrape().get(&selector).unwrap();
             receiver.first([outage]);
             send(&agent, reason);
-            await_terms(&agent, [done, 0, 0]);
+            await_event_counts(&agent, [done, 0, 0]);
             agent.expect(&selector, before + 1.0);
         }
         let requests = receiver.requests();
@@ -84,7 +84,7 @@ fn an_outage_of_any_kind_ends_in_the_same_record_being_sent_again() {
 }
 
 #[test]
-fn a_silent_receiver_times_out_and_does_not_hold_up_shutdown() {
+fn a_silent_receiver_times_out_and_does_not_delay_shutdown() {
     let receiver = Receiver::start(Protocol::Grpc);
     receiver.always(Answer::Silence);
     let setup = receiver
@@ -101,7 +101,7 @@ fn a_silent_receiver_times_out_and_does_not_hold_up_shutdown() {
 }
 
 #[test]
-fn a_requested_delay_is_kept_and_a_partial_success_is_counted_and_not_resent() {
+fn a_requested_delay_is_honoured_and_a_partial_success_is_counted_and_not_resent() {
     for protocol in PROTOCOLS {
         let receiver = Receiver::start(protocol);
         receiver.first([Answer::Throttle(1), Answer::Partial(2)]);
@@ -111,7 +111,10 @@ fn a_requested_delay_is_kept_and_a_partial_success_is_counted_and_not_resent() {
             json!(["a", "b", "c"].map(report)).to_string(),
         );
         send(&agent, "next");
-        assert_eq!(dropped(&await_terms(&agent, [2, 0, 2]), "rejected"), 2.0);
+        assert_eq!(
+            dropped(&await_event_counts(&agent, [2, 0, 2]), "rejected"),
+            2.0
+        );
         let requests = receiver.requests();
         assert!(requests[1].at - requests[0].at >= Duration::from_secs(1));
         let resent: usize = requests[1..].iter().map(|request| request.logs.len()).sum();
@@ -121,7 +124,7 @@ fn a_requested_delay_is_kept_and_a_partial_success_is_counted_and_not_resent() {
 }
 
 #[test]
-fn refused_content_costs_only_the_report_that_has_it() {
+fn only_the_report_with_refused_content_is_dropped() {
     for protocol in PROTOCOLS {
         let receiver = Receiver::start(protocol);
         receiver.always(UNAVAILABLE);
@@ -136,7 +139,7 @@ fn refused_content_costs_only_the_report_that_has_it() {
             false => Answer::Accept,
         });
         assert_eq!(
-            dropped(&await_terms(&setup.start(), [4, 0, 1]), "rejected"),
+            dropped(&await_event_counts(&setup.start(), [4, 0, 1]), "rejected"),
             1.0
         );
         assert_eq!(sessions(&receiver.logs()), ["a", "b", "c", "d"]);
@@ -159,13 +162,13 @@ fn a_request_that_is_too_large_for_the_receiver_is_split() {
         let agent = receiver.setup_for_logs().start();
         let all = ["a", "b", "c", "d", "e"];
         agent.push("/v1/reports", json!(all.map(report)).to_string());
-        await_terms(&agent, [5, 0, 0]);
+        await_event_counts(&agent, [5, 0, 0]);
         assert_eq!(sessions(&receiver.logs()), all);
     }
 }
 
 #[test]
-fn huge_stacks_are_cut_and_requests_stay_small() {
+fn huge_stacks_are_truncated_and_requests_stay_small() {
     let receiver = Receiver::start(Protocol::Grpc);
     let agent = receiver.setup_for_logs().start();
     let frame = json!({"function": "f".repeat(1000), "file": null, "line": null, "address": 1});

@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader};
 
 use serde_json::{Value, json};
 
-use super::{await_terms, dropped, send};
+use super::{await_event_counts, dropped, send};
 use crate::otlp::report;
 use crate::support::Setup;
 
@@ -26,11 +26,11 @@ fn an_event_is_one_line_with_the_five_keys() {
             .len(),
         36
     );
-    assert!(!await_terms(&agent, [1, 0, 0]).has("vramscope_spool_limit_bytes"));
+    assert!(!await_event_counts(&agent, [1, 0, 0]).has("vramscope_spool_limit_bytes"));
 }
 
 #[test]
-fn a_closed_output_is_a_refusal_and_a_counted_drop() {
+fn a_closed_output_refuses_the_report_and_counts_the_drop() {
     let (reader, writer) = io::pipe().unwrap();
     drop(reader);
     let setup = Setup::new();
@@ -42,14 +42,14 @@ fn a_closed_output_is_a_refusal_and_a_counted_drop() {
         response.text()
     );
     assert_eq!(
-        dropped(&await_terms(&agent, [0, 0, 1]), "write_failed"),
+        dropped(&await_event_counts(&agent, [0, 0, 1]), "write_failed"),
         1.0
     );
     assert!(agent.terminate().success());
 }
 
 #[test]
-fn a_blocked_output_is_a_refusal_and_holds_up_nothing() {
+fn a_blocked_output_refuses_reports_and_blocks_nothing_else() {
     let (reader, writer) = io::pipe().unwrap();
     let setup = Setup::new();
     let mut agent = setup.start_command(setup.command("serve"), writer);
@@ -57,14 +57,14 @@ fn a_blocked_output_is_a_refusal_and_holds_up_nothing() {
     let many = json!(vec![report("waits"); 4000]).to_string();
     agent.push("/v1/reports", &many);
     assert_eq!(agent.post("/v1/reports", &many).status, 503);
-    await_terms(&agent, [0, 4000, 0]);
+    await_event_counts(&agent, [0, 4000, 0]);
 
     let mut lines = BufReader::new(reader).lines();
     for line in lines.by_ref().take(4000) {
         let event: Value = serde_json::from_str(&line.unwrap()).unwrap();
         assert_eq!(event["attributes"]["session.id"], "waits");
     }
-    await_terms(&agent, [4000, 0, 0]);
+    await_event_counts(&agent, [4000, 0, 0]);
     agent.push("/v1/reports", &many);
     assert!(agent.terminate().success());
 }

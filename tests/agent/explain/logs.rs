@@ -126,3 +126,85 @@ fn a_real_kernel_log_gives_its_xid() {
             .contains("0000:9b:00.0 raised Xid 119")
     );
 }
+
+#[test]
+#[ignore = "needs VRAMSCOPE_SAMPLES"]
+fn a_real_storm_of_xids_gives_the_first_and_not_its_consequence() {
+    let result = judged(
+        std::fs::read(sample("kernel-log/xid13-storm.log")).unwrap(),
+        &[],
+    );
+    assert!(
+        result["summary"]
+            .as_str()
+            .unwrap()
+            .contains("raised Xid 13"),
+        "{result}"
+    );
+}
+
+#[test]
+fn a_sentence_that_mentions_an_error_is_no_failure() {
+    for tip in [
+        "Tip: if you see CUDA out of memory, lower --batch-size.",
+        "If you get \"RuntimeError: CUDA out of memory\", try a smaller model",
+        "2026-01-02 03:04:05 INFO Hint: CUDA out of memory is usually a matter of batch size",
+        "Gradient checkpointing helps against CUDA out of memory on small cards",
+        "WARNING: CUDA out of memory may occur with this sequence length",
+        "CUDA out of memory errors are reported by rank 0",
+        "[config] long prompts can cause CUDA error: out of memory",
+        "  3. CUDA out of memory",
+        "ValueError: batch size 512 will cause CUDA out of memory",
+        "Set --offload to avoid RESOURCE_EXHAUSTED: Out of memory",
+    ] {
+        assert_refused(
+            format!("step 1\n{tip}\nstep 2\ndone\n"),
+            "nor a log with an out-of-memory message",
+        );
+        let failure = message(4.0, 1.0, "", 78.0, 0.25);
+        assert_eq!(
+            judged(format!("{failure}{tip}\n"), &[]),
+            judged(failure, &[]),
+            "{tip}"
+        );
+    }
+    for error in [
+        "CUDA out of memory.",
+        "[rank3]: RuntimeError: CUDA out of memory.",
+        "RuntimeError: CUDA out of memory occurred when warming up sampler with 256 dummy requests.",
+        "  what():  CUDA error: out of memory",
+        "2026-01-02 03:04:05 ERROR trainer CUDA out of memory",
+        "job failed with CUDA out of memory",
+        "Training stopped due to 5 consecutive CUDA Out of Memory errors.",
+        "12:00:00 | CRITICAL | CUDA out of memory. Please reduce the batch size.",
+        "Trial 3 failed, could get no result: RuntimeError: CUDA error: out of memory",
+        "OutOfMemoryError('CUDA out of memory.')",
+        r#"{"level":"warn","msg":"CUDA out of memory"}"#,
+        "classifier: RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+    ] {
+        assert_eq!(
+            judged(format!("step 1\n{error}\n"), &[])["verdict"],
+            "unknown",
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn an_error_that_the_program_handles_does_not_hide_what_ended_it() {
+    let retry = "CUDA out of memory, retrying on the CPU\n";
+    assert_eq!(judged(retry, &[])["verdict"], "none");
+    let killed = "RuntimeError: CUDA out of memory.\nslurmstepd: error: Detected 1 oom_kill event";
+    assert_eq!(judged(killed, &[])["verdict"], "host_oom");
+
+    let lost = message(4.0, 1.0, "", 78.0, 0.25) + "NVRM: Xid (PCI:0000:3a:00): 79, pid=0, x";
+    let result = judged(lost, &[]);
+    assert_eq!(result["verdict"], "gpu_fault");
+    assert!(
+        result["summary"]
+            .as_str()
+            .unwrap()
+            .contains("Also in the log: An allocation"),
+        "{result}"
+    );
+}

@@ -1,8 +1,10 @@
+use std::time::Instant;
+
 use serde_json::json;
 
 use super::*;
-use crate::support::Setup;
 use crate::support::standin::Scenario;
+use crate::support::{Setup, http};
 
 const EVENT: &str = "vramscope.pool.oom";
 const GPU: &str = "GPU-00000000-0000-0000-0000-000000000000";
@@ -176,4 +178,58 @@ fn the_driver_tells_the_job_from_its_neighbours() {
     ));
     agent.expect(&own_memory, (77 * GIB) as f64);
     assert_eq!(verdict(&format!("gpu={GPU}")), "non_framework");
+}
+
+#[test]
+fn too_many_segments_or_blocks_are_refused() {
+    let agent = Setup::new().start();
+    let record = |segments, blocks| {
+        let segment = json!({"blocks": vec![1; blocks], "stream": 0, "small": true, "private": true, "expandable": true});
+        json!({"request_bytes": 5, "segments": vec![segment; segments]}).to_string()
+    };
+    agent.push("/v1/ooms", record(100_000, 5));
+    for (body, cause) in [
+        (record(100_001, 1), "100001 segments"),
+        (record(2, 250_001), "500002 blocks"),
+        ("{}".repeat(1_000_000), "JSON values"),
+    ] {
+        let reply = agent.post("/v1/ooms", body);
+        assert!(
+            reply.status == 413 && reply.text().contains(cause),
+            "{cause}: {}",
+            reply.text()
+        );
+    }
+}
+
+#[test]
+fn pod_names_stated_over_tcp_share_one_event_limit() {
+    let agent = Setup::new()
+        .arg("--ingest.listen-address=127.0.0.1:0")
+        .start();
+    let address = agent.logged_address("over TCP on ").unwrap();
+    let started = Instant::now();
+    for pod in 0..200 {
+        let request = format!("POST /v1/ooms?k8s_namespace_name=ml&k8s_pod_name=pod-{pod}");
+        let reply = http::send(
+            http::tcp(address),
+            &request,
+            &[],
+            br#"{"request_bytes": 5}"#,
+        );
+        assert_eq!(reply.unwrap().status, 202);
+    }
+    let allowed = 64 + started.elapsed().as_secs() as usize;
+    let scrape = agent.expect(
+        r#"vramscope_oom_node_failures_total{verdict="unknown"}"#,
+        200.0,
+    );
+    let suppressed = scrape.all(r#"vramscope_oom_suppressed_total{suppressed_by="agent"}"#);
+    let events = 200
+        - suppressed
+            .iter()
+            .filter(|sample| sample.value == 1.0)
+            .count();
+    assert!((64..=allowed).contains(&events), "{events}");
+    assert_eq!(agent.await_events(EVENT, events).len(), events);
 }

@@ -290,27 +290,22 @@ fn a_files_escapes_do_not_reach_the_terminal() {
 }
 
 #[test]
-fn a_terminal_gets_progress_and_colour_and_a_pipe_gets_neither() {
-    let large = pickled("snapshot['padding'] = bytes(9 << 20)", 4);
-    let (_, page, progress) = explain(&large, &[]);
-    assert!(progress.is_empty() && !page.contains('\x1b'));
+fn a_terminal_gets_colour_and_a_pipe_does_not() {
+    let (_, page, _) = explain(fixture_text("explain/fragmented.json"), &[]);
+    assert!(page.starts_with("Verdict: fragmented") && !page.contains('\x1b'));
 
-    let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, large).unwrap();
     let mut on_terminal = Command::new("python3");
     on_terminal
         .args(["-c", "import pty, sys; pty.spawn(sys.argv[1:])"])
         .args([env!("CARGO_BIN_EXE_vramscope"), "explain"])
-        .arg(file.path())
+        .arg(fixture("explain/fragmented.json"))
         .env("TERM", "xterm")
         .env_remove("NO_COLOR");
     let (_, screen, _) = outcome(&mut on_terminal);
     assert!(
-        screen.starts_with("\rReading: 8.") && screen.contains(" of 9.00 MiB"),
+        screen.starts_with("\x1b[1m\x1b[31mVerdict: fragmented\x1b[0m"),
         "{screen:?}"
     );
-    assert!(
-        screen.contains("  \r\x1b[1;31mVerdict: fragmented"),
-        "{screen:?}"
-    );
+    let (_, screen, _) = outcome(on_terminal.env("NO_COLOR", "1"));
+    assert!(screen.starts_with("Verdict: fragmented"), "{screen:?}");
 }

@@ -154,7 +154,7 @@ fn everyone_may_push_and_nobody_else_may_write_the_folder() {
     fs::set_permissions(exposed.path("run"), Permissions::from_mode(0o777)).unwrap();
     let (code, _, error) = outcome(&mut exposed.command("serve"));
     assert!(
-        code == Some(1) && error.contains("could replace it"),
+        code == Some(1) && error.contains("could replace it") && error.contains("chmod go-w"),
         "{error}"
     );
 }

@@ -1,5 +1,6 @@
 //! Pushing records to the agent.
 
+mod gpu_ids;
 mod listeners;
 mod records;
 mod refusals;

@@ -59,7 +59,7 @@ fn assert_attributes(event: &Value, expected: Value) {
 }
 
 #[test]
-fn a_storm_is_one_event_with_the_process_of_its_companion() {
+fn repeated_xids_are_one_event_with_the_pid_of_a_related_xid() {
     let setup = Setup::new();
     write_file(
         setup.path("proc/812/cgroup"),

@@ -38,7 +38,7 @@ fn firmware_timeouts() {
 
 #[test]
 #[ignore = "needs VRAMSCOPE_SAMPLES"]
-fn seven_storms_at_once_lend_no_pid() {
+fn no_pid_is_inferred_when_seven_processes_have_xids_at_once() {
     let agent = replay(Setup::new(), "xid13-storm.log");
     let events = agent.await_events(XID, 2);
     assert_attributes(

@@ -1,5 +1,5 @@
-//! The kernel log together with the stand-in driver's events. Most are complaints that users have
-//! made about other exporters.
+//! The kernel log together with the stand-in driver's events. Most of these cases are problems that
+//! users have reported in other exporters.
 
 use serde_json::json;
 
@@ -37,7 +37,7 @@ fn an_xid_that_both_report_counts_once_and_one_that_either_misses_counts_too() {
         &agent.setup,
         page_fault.repeat(2) + &xid_line("62, only in the log"),
     );
-    // Each witness's last Xid shows that its earlier ones have been taken.
+    // Once the last Xid from each source is counted, so are its earlier ones.
     agent.expect(&errors(48), 1.0);
     let scrape = agent.expect(&errors(62), 1.0);
     let labelled =
@@ -75,7 +75,7 @@ fn an_xid_that_both_report_counts_once_and_one_that_either_misses_counts_too() {
 }
 
 #[test]
-fn the_first_xid_is_a_step_from_zero_and_a_repeat_moves_the_count_and_the_time() {
+fn the_count_starts_at_zero_and_each_xid_updates_the_count_and_the_time() {
     let (scenario, setup) = four_gpus();
     let agent = setup.start();
     await_registration(&agent, &scenario);
@@ -97,7 +97,7 @@ fn the_first_xid_is_a_step_from_zero_and_a_repeat_moves_the_count_and_the_time()
 }
 
 #[test]
-fn there_is_no_zero_while_nobody_watches() {
+fn xid_counts_are_absent_until_a_source_of_xids_works() {
     let scenario = Scenario::new("gpu 0-3 model=h100 events=0");
     let agent = Setup::new().gpus(&scenario).start();
     let scrape = agent.expect(r#"vramscope_gpu_up{device="3"}"#, 1.0);

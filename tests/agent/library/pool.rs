@@ -2,14 +2,15 @@ use std::thread;
 
 use vramscope::{Allocation, AllocationId, MemoryPressureLevel, Pool, PoolError};
 
-/// One flag for every byte.
-struct Model {
+/// A reference implementation, with one flag for every byte.
+struct NaivePool {
     used: Vec<bool>,
+    /// The id, offset, size and requested size of each live allocation.
     live: Vec<(AllocationId, usize, usize, usize)>,
 }
 
-impl Model {
-    fn free_runs(&self) -> Vec<usize> {
+impl NaivePool {
+    fn free_blocks(&self) -> Vec<usize> {
         self.used
             .split(|&used| used)
             .map(<[bool]>::len)
@@ -17,8 +18,8 @@ impl Model {
             .collect()
     }
 
-    fn refusal(&self, offset: usize, size: usize) -> Option<PoolError> {
-        let free = self.free_runs().iter().sum();
+    fn expected_error(&self, offset: usize, size: usize) -> Option<PoolError> {
+        let free = self.free_blocks().iter().sum();
         match self.used.get(offset..offset + size) {
             _ if size > free => Some(PoolError::OverCapacity { size, free }),
             None => Some(PoolError::OutOfBounds { offset, size }),
@@ -29,25 +30,19 @@ impl Model {
     }
 
     fn assert_matches(&self, pool: &Pool) {
-        let (snapshot, runs) = (pool.fragmentation_snapshot(), self.free_runs());
-        let (free, largest) = (
-            runs.iter().sum::<usize>(),
-            runs.iter().copied().max().unwrap_or(0),
-        );
-        let (held, requested) = (
-            self.used.len() - free,
-            self.live.iter().map(|live| live.3).sum::<usize>(),
-        );
+        let snapshot = pool.fragmentation_snapshot();
+        let blocks = self.free_blocks();
+        let free = blocks.iter().sum::<usize>();
+        let largest = blocks.iter().copied().max().unwrap_or(0);
+        let held = self.used.len() - free;
+        let requested = self.live.iter().map(|live| live.3).sum::<usize>();
         let ratio =
             |part: usize, whole: usize| (whole > 0).then(|| 1.0 - part as f64 / whole as f64);
         assert_eq!(snapshot.free_memory, free);
         assert_eq!(snapshot.largest_free_block, Some(largest));
-        assert_eq!(snapshot.free_block_distribution, Some(runs));
+        assert_eq!(snapshot.free_block_distribution, Some(blocks));
         assert_eq!(snapshot.external_fragmentation, ratio(largest, free));
-        assert_eq!(
-            snapshot.fragmentation_ratio,
-            snapshot.external_fragmentation
-        );
+        assert_eq!(snapshot.fragmentation_ratio, ratio(largest, free));
         assert_eq!(snapshot.internal_fragmentation, ratio(requested, held));
     }
 }
@@ -59,7 +54,7 @@ fn placement_figures_match_a_naive_model() {
         let capacity = random.usize(1..64);
         let pool = Pool::new(0, capacity);
         pool.track_allocation(Allocation::new(0).at(0)).unwrap();
-        let mut model = Model {
+        let mut model = NaivePool {
             used: vec![false; capacity],
             live: Vec::new(),
         };
@@ -71,7 +66,7 @@ fn placement_figures_match_a_naive_model() {
                     pool.track_allocation(Allocation::new(size).at(offset).requested(requested));
                 assert_eq!(
                     tracked.clone().err(),
-                    model.refusal(offset, size),
+                    model.expected_error(offset, size),
                     "seed {seed}"
                 );
                 if let Ok(id) = tracked {
@@ -98,38 +93,26 @@ fn placement_is_unknown_while_any_allocation_lacks_an_offset() {
     pool.track_allocation(Allocation::new(100).at(0).requested(50))
         .unwrap();
     let unknown = pool.fragmentation_snapshot();
-    assert_eq!(
-        (
-            unknown.free_memory,
-            unknown.largest_free_block,
-            unknown.free_block_distribution
-        ),
-        (800, None, None)
-    );
-    assert_eq!(
-        [
-            unknown.fragmentation_ratio,
-            unknown.external_fragmentation,
-            unknown.internal_fragmentation
-        ],
-        [None; 3]
-    );
+    assert_eq!(unknown.free_memory, 800);
+    assert_eq!(unknown.largest_free_block, None);
+    assert_eq!(unknown.free_block_distribution, None);
+    assert_eq!(unknown.fragmentation_ratio, None);
+    assert_eq!(unknown.external_fragmentation, None);
+    assert_eq!(unknown.internal_fragmentation, None);
     pool.track_deallocation(unplaced).unwrap();
     let known = pool.fragmentation_snapshot();
-    assert_eq!(
-        (known.largest_free_block, known.internal_fragmentation),
-        (Some(900), Some(0.5))
-    );
+    assert_eq!(known.largest_free_block, Some(900));
+    assert_eq!(known.internal_fragmentation, Some(0.5));
 }
 
 #[test]
-fn refusals_change_no_balance() {
+fn a_rejected_call_leaves_the_pool_unchanged() {
     let (pool, other) = (Pool::new(0, 100), Pool::new(0, 100));
     pool.track_allocation(90).unwrap();
-    let foreign = other.track_allocation(1).unwrap();
+    let other_pools_id = other.track_allocation(1).unwrap();
     assert_eq!(
-        pool.track_deallocation(foreign),
-        Err(PoolError::UnknownId(foreign))
+        pool.track_deallocation(other_pools_id),
+        Err(PoolError::UnknownId(other_pools_id))
     );
     assert_eq!(
         pool.track_allocation(11),
@@ -146,10 +129,8 @@ fn refusals_change_no_balance() {
     let pressure = pool.pressure_snapshot();
     assert_eq!(pool.fragmentation_snapshot().free_memory, 10);
     assert_eq!(pressure.pressure_level, MemoryPressureLevel::High);
-    assert_eq!(
-        (pressure.allocation_rate, pressure.deallocation_rate),
-        (1.0 / 60.0, 0.0)
-    );
+    assert_eq!(pressure.allocation_rate, 1.0 / 60.0);
+    assert_eq!(pressure.deallocation_rate, 0.0);
 }
 
 #[test]

@@ -14,7 +14,7 @@ fn rewritten<T: Serialize + DeserializeOwned>(json: &str) -> String {
 }
 
 #[test]
-fn every_upstream_record_is_written_back_byte_for_byte() {
+fn every_record_fixture_is_written_back_byte_for_byte() {
     let files = ["records", "records/edge"].map(|folder| fs::read_dir(fixture(folder)).unwrap());
     let files: Vec<_> = files
         .into_iter()
@@ -45,16 +45,12 @@ fn a_required_float_may_be_null_but_not_missing() {
 
 #[test]
 fn a_device_id_reads_from_its_own_text() {
-    let (intel, apple) = (
-        DeviceId::new(DeviceType::IntelGpu, 3),
-        DeviceId::new(DeviceType::AppleSilicon, 3),
-    );
     for (id, text) in [
         (DeviceId::cpu(), "CPU"),
         (DeviceId::nvidia(3), "NVIDIA:3"),
         (DeviceId::amd(3), "AMD:3"),
-        (intel, "Intel:3"),
-        (apple, "Apple:3"),
+        (DeviceId::new(DeviceType::IntelGpu, 3), "Intel:3"),
+        (DeviceId::new(DeviceType::AppleSilicon, 3), "Apple:3"),
     ] {
         assert_eq!(id.to_string(), text);
         assert_eq!(
@@ -67,10 +63,10 @@ fn a_device_id_reads_from_its_own_text() {
     }
 }
 
-/// Its total memory reads, and every other sensor gives this error.
-struct Failing(GpuError);
+/// A device on which every sensor except the total memory returns this error.
+struct FailingDevice(GpuError);
 
-impl ComputeDevice for Failing {
+impl ComputeDevice for FailingDevice {
     fn device_id(&self) -> DeviceId {
         DeviceId::amd(1)
     }
@@ -97,20 +93,15 @@ impl ComputeDevice for Failing {
 #[test]
 fn capture_turns_unsupported_sensors_into_unknown_values() {
     let snapshot =
-        DeviceSnapshot::capture(&Failing(GpuError::NotSupported("none".into()))).unwrap();
+        DeviceSnapshot::capture(&FailingDevice(GpuError::NotSupported("none".into()))).unwrap();
     assert!(snapshot.compute_utilization.is_nan());
-    assert_eq!(
-        (
-            snapshot.temperature_c,
-            snapshot.power_watts,
-            snapshot.clock_mhz
-        ),
-        (0.0, 0.0, 0)
-    );
+    assert_eq!(snapshot.temperature_c, 0.0);
+    assert_eq!(snapshot.power_watts, 0.0);
+    assert_eq!(snapshot.clock_mhz, 0);
     assert_eq!(
         (snapshot.memory_used_bytes, snapshot.memory_total_bytes),
         (0, 0),
-        "not an empty device"
+        "a known total with 0 used would look like an empty device"
     );
     assert_eq!(snapshot.memory_usage_percent(), 0.0);
     let quarter = DeviceSnapshot {
@@ -123,8 +114,8 @@ fn capture_turns_unsupported_sensors_into_unknown_values() {
 
 #[test]
 fn capture_names_a_sensor_that_fails() {
-    let error =
-        DeviceSnapshot::capture(&Failing(GpuError::Driver("GPU is lost".into()))).unwrap_err();
+    let error = DeviceSnapshot::capture(&FailingDevice(GpuError::Driver("GPU is lost".into())))
+        .unwrap_err();
     assert_eq!(
         error.to_string(),
         "cannot read compute_utilization: GPU is lost"

@@ -1,17 +1,19 @@
+use std::io::{self, Write};
+use std::net::Shutdown;
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::time::Duration;
 
 use vramscope::{Allocation, DebuggingReport, Pool, Reporter};
 
-use crate::support::{PATIENCE, Setup, eventually, fixture_text};
+use crate::support::{Setup, TIMEOUT, eventually, fixture_text};
 
 fn report() -> DebuggingReport {
     serde_json::from_str(&fixture_text("records/debug_report.minimal.json")).unwrap()
 }
 
 #[test]
-fn it_finds_an_agent_that_starts_late_and_again_after_a_restart() {
+fn the_reporter_finds_an_agent_that_starts_late_or_restarts() {
     let setup = Setup::new();
     let pool = Arc::new(Pool::new(2, 1000).on_gpu("GPU-1234"));
     pool.track_allocation(Allocation::new(200).at(600)).unwrap();
@@ -22,7 +24,7 @@ fn it_finds_an_agent_that_starts_late_and_again_after_a_restart() {
     assert!(!reporter.flush(Duration::ZERO));
 
     let agent = setup.start();
-    assert!(reporter.flush(PATIENCE));
+    assert!(reporter.flush(TIMEOUT));
     assert_eq!(agent.await_events("vramscope.debug.report", 1).len(), 1);
     let scrape = agent.expect(
         r#"vramscope_pool_largest_free_block_bytes{device="2",hw_id="GPU-1234"}"#,
@@ -35,7 +37,7 @@ fn it_finds_an_agent_that_starts_late_and_again_after_a_restart() {
     );
     assert!(
         !scrape.has("vramscope_pool_retries_total"),
-        "the pool cannot know that"
+        "a Pool does not track retries"
     );
     assert!(
         scrape.all("vramscope_pool_active_bytes")[0].labels["source"]
@@ -55,15 +57,31 @@ fn it_finds_an_agent_that_starts_late_and_again_after_a_restart() {
 }
 
 #[test]
-fn an_agent_that_never_answers_holds_up_nothing_and_the_queue_is_bounded() {
+fn an_unresponsive_agent_blocks_no_call_and_the_queue_is_bounded() {
     let setup = Setup::new();
     let _silent = UnixListener::bind(setup.path("silent.sock")).unwrap();
     let reporter = Reporter::start_at(setup.path("silent.sock")).unwrap();
-    let taken = (0..100)
+    let queued = (0..100)
         .filter(|_| reporter.send_report(report()).is_ok())
         .count();
-    assert_eq!(taken, 64);
+    assert_eq!(queued, 64);
     assert_eq!(*reporter.send_report(report()).unwrap_err().0, report());
+}
+
+#[test]
+fn a_refusal_without_a_reason_is_described() {
+    let setup = Setup::new();
+    let listener = UnixListener::bind(setup.path("proxy.sock")).unwrap();
+    let reporter = Reporter::start_at(setup.path("proxy.sock")).unwrap();
+    reporter.send_report(report()).unwrap();
+    let (mut stream, _) = listener.accept().unwrap();
+    stream
+        .write_all(b"HTTP/1.1 502 Bad Gateway\r\n\r\n")
+        .unwrap();
+    stream.shutdown(Shutdown::Write).unwrap();
+    io::copy(&mut stream, &mut io::sink()).unwrap();
+    let error = eventually("an error", || reporter.last_error());
+    assert_eq!(error, "the agent answered 502: no reason given");
 }
 
 #[test]
@@ -77,7 +95,7 @@ fn a_refused_report_fails_the_flush_and_blocks_no_other() {
         })
         .unwrap();
     reporter.send_report(report()).unwrap();
-    assert!(!reporter.flush(PATIENCE));
+    assert!(!reporter.flush(TIMEOUT));
     agent.await_events("vramscope.debug.report", 1);
-    assert!(reporter.flush(PATIENCE));
+    assert!(reporter.flush(TIMEOUT));
 }

@@ -4,9 +4,9 @@ use std::os::unix::fs::symlink;
 
 use super::*;
 
-/// Checks the state that `doctor` gives the source, and what it says below that.
+/// Checks the state that `doctor` gives the NVML source, and the lines below it.
 #[track_caller]
-fn assert_says(setup: &Setup, state: &str, phrases: &[&str]) {
+fn assert_doctor_reports(setup: &Setup, state: &str, phrases: &[&str]) {
     let (code, report, _) = outcome(&mut setup.command("doctor"));
     let mut lines = report.lines().skip_while(|line| !line.starts_with("nvml"));
     assert_eq!(
@@ -23,17 +23,17 @@ fn assert_says(setup: &Setup, state: &str, phrases: &[&str]) {
 
 #[track_caller]
 fn assert_diagnosis(lines: &str, state: &str, phrases: &[&str]) {
-    assert_says(&Setup::new().gpus(&Scenario::new(lines)), state, phrases);
+    assert_doctor_reports(&Setup::new().gpus(&Scenario::new(lines)), state, phrases);
 }
 
 #[test]
 fn a_missing_library_is_a_fault_only_where_there_is_a_gpu_or_its_kernel_driver() {
     let setup = Setup::new();
-    assert_says(&setup, "absent", &["no NVIDIA driver", "--nvml.library"]);
-    plug_in(&setup, 0);
-    assert_says(&setup, "failed", &["on the PCI bus", "install the driver"]);
+    assert_doctor_reports(&setup, "absent", &["no NVIDIA driver", "--nvml.library"]);
+    add_pci_gpu(&setup, 0);
+    assert_doctor_reports(&setup, "failed", &["on the PCI bus", "install the driver"]);
     write_file(setup.path("proc/driver/nvidia/version"), "NVRM\n");
-    assert_says(
+    assert_doctor_reports(
         &setup,
         "failed",
         &[
@@ -47,8 +47,8 @@ fn a_missing_library_is_a_fault_only_where_there_is_a_gpu_or_its_kernel_driver()
 fn a_file_that_is_no_library_is_named() {
     let setup = Setup::new();
     write_file(setup.path("libnvidia-ml.so.1"), "text");
-    assert_says(&setup, "absent", &["libnvidia-ml.so.1: "]);
-    assert_says(
+    assert_doctor_reports(&setup, "absent", &["libnvidia-ml.so.1: "]);
+    assert_doctor_reports(
         &setup.env("VRAMSCOPE_NVML_LIBRARY", ""),
         "absent",
         &["turned off"],
@@ -56,7 +56,7 @@ fn a_file_that_is_no_library_is_named() {
 }
 
 #[test]
-fn each_way_of_not_starting_has_its_remedy() {
+fn each_startup_failure_has_its_remedy() {
     for (fault, state, phrases) in [
         (
             "DRIVER_NOT_LOADED",
@@ -126,20 +126,21 @@ fn every_missing_reading_has_a_reason() {
 }
 
 #[test]
-fn a_container_without_the_hosts_pid_namespace_is_told_so() {
+fn a_container_outside_the_hosts_pid_namespace_is_reported() {
     assert_diagnosis("gpu 0\nprocess 0 42", "ok", &["cannot be named", "hostPID"]);
 
     let scenario = Scenario::new("gpu 0");
     let setup = Setup::new().gpus(&scenario);
     fs::create_dir_all(setup.path("proc/self/ns")).unwrap();
     symlink("pid:[4026532999]", setup.path("proc/self/ns/pid")).unwrap();
-    assert_says(
+    assert_doctor_reports(
         &setup,
         "ok",
         &["outside the host's PID namespace", "--pid=host"],
     );
-    // The host's procfs, mounted into that container, is as good.
-    write_file(setup.path("proc/self/status"), "NSpid:\t9000\t1\n");
+    // Mounting the host's procfs is enough. The agent recognises it by its kernel threads.
+    let kernel_thread = format!("2 (kthreadd) S 0 0 0 0 -1 2129984{}\n", " 0".repeat(43));
+    write_file(setup.path("proc/2/stat"), kernel_thread);
     assert!(
         !outcome(&mut setup.command("doctor"))
             .1
@@ -151,7 +152,8 @@ fn a_container_without_the_hosts_pid_namespace_is_told_so() {
 fn gpus_on_the_bus_are_counted_without_a_driver() {
     let setup = Setup::new();
     assert!(!once_with(&setup).has("vramscope_gpu_pci_devices"));
-    let [_, audio, passed_through, other_make, _] = [0, 1, 2, 3, 4].map(|gpu| plug_in(&setup, gpu));
+    let [_, audio, passed_through, other_make, _] =
+        [0, 1, 2, 3, 4].map(|gpu| add_pci_gpu(&setup, gpu));
     write_pci(&setup, &audio, "class", "0x040300");
     write_pci(&setup, &other_make, "vendor", "0x1a03");
     let link = setup.path(&format!("sys/bus/pci/devices/{passed_through}/driver"));

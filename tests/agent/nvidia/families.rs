@@ -1,4 +1,4 @@
-//! What each reading becomes, on GPUs and drivers that differ.
+//! The series that each reading gives, on different GPUs and drivers.
 
 use super::*;
 use crate::support::standin;
@@ -8,7 +8,7 @@ const PCIE_SENT: &str = r#"hw_gpu_io_bytes_total{network_io_direction="transmit"
 const NVLINK_SENT: &str = r#"vramscope_gpu_nvlink_io_bytes_total{network_io_direction="transmit"}"#;
 
 #[test]
-fn used_free_and_reserved_add_up_and_the_pressure_counts_what_cannot_be_had() {
+fn used_free_and_reserved_add_up_and_the_pressure_includes_reserved_memory() {
     let scrape = once(
         "gpu 0-1 memory_total=100GiB memory_reserved=2GiB
          gpu 0 memory_used=68GiB
@@ -26,8 +26,8 @@ fn used_free_and_reserved_add_up_and_the_pressure_counts_what_cannot_be_had() {
 fn a_spike_between_scrapes_shows_in_the_peak() {
     let (scenario, agent) = start("gpu 0 memory_used=1GiB");
     scenario.append("gpu 0 memory_used=70GiB");
-    pass_rounds(&scenario, 3);
-    let scrape = assert_follows(&scenario, &agent, 0, 2);
+    await_samples(&scenario, 3);
+    let scrape = assert_fresh(&scenario, &agent, 0, 2);
     assert_eq!(
         scrape.get("vramscope_gpu_memory_peak_bytes"),
         Some(70.0 * GIB)
@@ -35,7 +35,7 @@ fn a_spike_between_scrapes_shows_in_the_peak() {
 }
 
 #[test]
-fn an_old_driver_gives_what_it_has() {
+fn an_old_drivers_readings_are_exported() {
     let scenario = Scenario::new(
         "driver version=470.256.02
          gpu 0 model=rtx4080 memory_used=1GiB memory_reserved=1GiB hw_thermal_violation=8s
@@ -61,7 +61,7 @@ fn an_old_driver_gives_what_it_has() {
 }
 
 #[test]
-fn what_a_newer_driver_adds_breaks_nothing() {
+fn unknown_values_from_a_newer_driver_break_nothing() {
     let scrape = once(
         "gpu 0 architecture=99 clock_reasons=0x4004 recovery_action=9 pstate=32
          fault 0 nvmlDeviceGetTemperature FUNCTION_NOT_FOUND
@@ -90,7 +90,7 @@ fn what_a_newer_driver_adds_breaks_nothing() {
 }
 
 #[test]
-fn an_implausible_or_failed_reading_goes_alone_and_comes_back() {
+fn only_the_implausible_or_failed_reading_is_dropped_until_it_recovers() {
     let (scenario, agent) = start("gpu 0 utilization=50");
     assert_eq!(agent.scrape().get(IMPLAUSIBLE), Some(0.0));
     scenario.append("gpu 0 utilization=808334905 power=UNKNOWN");
@@ -105,7 +105,7 @@ fn an_implausible_or_failed_reading_goes_alone_and_comes_back() {
 }
 
 #[test]
-fn nothing_that_cannot_be_true_is_exported() {
+fn no_implausible_value_is_exported() {
     let scrape = once(
         "gpu 0 memory_used=900GiB temperature=4294967295 memory_temperature=255 power=4294967295
          gpu 0 sm_clock=4294967295 energy=-1 ecc_uncorrected=-1 pcie_width=0 gpm_sm=250 gpm_dram=nan
@@ -237,7 +237,7 @@ fn a_gpu_whose_health_cannot_be_read_is_not_called_ok() {
 #[test]
 fn slow_calls_are_rare_unsupported_ones_rarer_and_the_library_starts_once() {
     let (scenario, _agent) = start("gpu 0 model=t4 encoder=NOT_SUPPORTED\ngpu 1 model=h100");
-    pass_rounds(&scenario, 12);
+    await_samples(&scenario, 12);
     let calls = |name| scenario.calls_to(0, &format!("nvmlDeviceGet{name}"));
     let [encoder, lists, pcie] = [
         "EncoderUtilization",
@@ -246,7 +246,8 @@ fn slow_calls_are_rare_unsupported_ones_rarer_and_the_library_starts_once() {
     ]
     .map(calls);
     let rounds = calls("PowerUsage");
-    // Generous, since a loaded machine misses rounds while the slower clocks run on.
+    // The margin is wide, because a loaded machine misses rounds while the slower periods still
+    // pass.
     assert!(encoder * 4 < rounds, "{encoder} in {rounds}");
     assert!(
         lists <= rounds && pcie < rounds,
@@ -264,9 +265,9 @@ fn a_long_interval_keeps_its_readings_and_scrapes_make_no_calls() {
         .env("VRAMSCOPE_INTERVAL", "60s")
         .start();
     agent.expect(SOURCE_UP, 1.0);
-    // Longer than a reading may be late.
-    std::thread::sleep(std::time::Duration::from_millis(3500));
-    let scrape = agent.scrape();
+    let scrape = agent.scrape_until("the sample to be older than the 3 s grace", |scrape| {
+        scrape.get(r#"vramscope_source_age_seconds{source="nvml"}"#) > Some(3.5)
+    });
     assert_eq!([scrape.get(&up(0)), scrape.get(SOURCE_UP)], [Some(1.0); 2]);
     for family in [
         "hw_power_watts",
@@ -281,7 +282,7 @@ fn a_long_interval_keeps_its_readings_and_scrapes_make_no_calls() {
 }
 
 #[test]
-fn a_name_stays_text() {
+fn special_characters_in_a_model_name_are_kept() {
     let scrape = once(r#"gpu 0 name="<b>a\b{x}, y</b>" minor=5"#);
     let info = scrape.all("vramscope_gpu_info")[0];
     assert_eq!(info.labels["hw_model"], r"<b>a\b{x}, y</b>");

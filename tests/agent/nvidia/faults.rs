@@ -4,7 +4,7 @@ use super::*;
 
 const STATE: &str = "vramscope.gpu.state";
 
-/// Nothing is left of a GPU but who it is and that it is down.
+/// Checks that a GPU has only the series for its identity and for being down.
 #[track_caller]
 fn assert_only_identity(scrape: &Scrape, gpu: u32) {
     let id = uuid(gpu);
@@ -43,11 +43,11 @@ fn states(agent: &Agent, gpu: u32, count: usize) -> Vec<String> {
 }
 
 #[test]
-fn a_hung_gpu_goes_down_alone_still_has_its_xids_and_comes_back() {
+fn only_the_hung_gpu_goes_down_and_it_still_reports_xids_and_comes_back() {
     let (scenario, agent) = start("gpu 0-1\nprocess 1 42");
     scenario.append("fault 1 * hang");
     assert_only_identity(&agent.expect(&up(1), 0.0), 1);
-    let scrape = assert_follows(&scenario, &agent, 0, 7);
+    let scrape = assert_fresh(&scenario, &agent, 0, 7);
     assert_eq!(scrape.get(SOURCE_UP), Some(1.0));
     assert_eq!(agent.get("/healthz").status, 200);
     scenario.append("xid 1 119");
@@ -61,7 +61,7 @@ fn a_hung_gpu_goes_down_alone_still_has_its_xids_and_comes_back() {
 }
 
 #[test]
-fn a_lost_gpu_keeps_its_identity_and_probes_leave_the_others_alone() {
+fn a_lost_gpu_keeps_its_identity_and_probes_do_not_call_the_others() {
     let (scenario, agent) = start("gpu 0-1");
     let child = only_child(&agent);
     scenario.append("fault 1 * GPU_IS_LOST");
@@ -84,7 +84,7 @@ fn a_lost_gpu_keeps_its_identity_and_probes_leave_the_others_alone() {
 fn a_gpu_that_is_lost_before_the_agent_starts_is_down_under_its_address() {
     let scenario = Scenario::new("gpu 0-1\nfault 1 * GPU_IS_LOST");
     let setup = Setup::new().gpus(&scenario);
-    let [_, address] = [0, 1].map(|gpu| plug_in(&setup, gpu));
+    let [_, address] = [0, 1].map(|gpu| add_pci_gpu(&setup, gpu));
     let agent = setup.start();
     let scrape = agent.expect(&format!(r#"vramscope_gpu_up{{hw_id="{address}"}}"#), 0.0);
     assert_eq!(scrape.get("vramscope_gpu_pci_devices"), Some(2.0));
@@ -107,19 +107,19 @@ fn a_gpu_that_the_driver_drops_stays_down_while_the_next_takes_its_index() {
 }
 
 #[test]
-fn a_call_that_never_returns_is_left_behind_once_the_gpu_has_recovered() {
+fn a_child_with_a_stuck_call_is_replaced_once_the_gpu_has_recovered() {
     let (scenario, agent) = start("gpu 0-1");
     let child = only_child(&agent);
     scenario.append("fault 1 * stuck");
     agent.expect(&up(1), 0.0);
     scenario.append("fault 1 * ok");
     agent.expect(&up(1), 1.0);
-    assert_follows(&scenario, &agent, 0, 7);
+    assert_fresh(&scenario, &agent, 0, 7);
     assert!(!is_running(child));
 }
 
 #[test]
-fn a_driver_that_hangs_for_good_costs_a_bounded_amount_and_sigterm_still_works() {
+fn a_driver_that_hangs_for_good_leaks_nothing_and_sigterm_still_works() {
     let (scenario, mut agent) = start("gpu 0-3");
     let count = |what| {
         fs::read_dir(format!("/proc/{}/{what}", agent.pid()))
@@ -130,7 +130,7 @@ fn a_driver_that_hangs_for_good_costs_a_bounded_amount_and_sigterm_still_works()
     scenario.append("fault * * stuck");
     agent.expect(SOURCE_UP, 0.0);
     eventually("a second probe", || {
-        // Looking is not atomic, so one probe and the next may both be seen.
+        // Listing processes is not atomic, so two successive probes may both be seen.
         assert!(children(&agent).len() <= 3);
         (scenario.calls("nvmlInit") > 2).then_some(())
     });
@@ -147,7 +147,7 @@ fn a_driver_that_hangs_for_good_costs_a_bounded_amount_and_sigterm_still_works()
 }
 
 #[test]
-fn a_crashing_library_costs_only_the_gpus_and_keeps_the_xid_counts() {
+fn a_crashing_library_affects_only_the_gpus_and_keeps_the_xid_counts() {
     let (scenario, agent) = start("gpu 0");
     let xids = r#"vramscope_gpu_xid_errors_total{xid="31"}"#;
     scenario.append("xid 0 31 count=3");
@@ -174,8 +174,8 @@ fn a_gpu_that_crashes_the_library_is_left_out_until_it_stops() {
     let (scenario, agent) = start("gpu 0-1");
     scenario.append("fault 0 * crash");
     agent.expect(&up(0), 0.0);
-    assert_follows(&scenario, &agent, 1, 7);
-    assert_follows(&scenario, &agent, 1, 8);
+    assert_fresh(&scenario, &agent, 1, 7);
+    assert_fresh(&scenario, &agent, 1, 8);
     scenario.append("fault 0 * ok");
     agent.expect(&up(0), 1.0);
 }
@@ -193,7 +193,7 @@ fn a_single_sample_gives_up_on_a_hung_gpu_and_has_the_others() {
 #[test]
 fn what_the_library_prints_reaches_neither_stream() {
     let (scenario, agent) = start("gpu 0-1\nfault * * print");
-    assert_follows(&scenario, &agent, 0, 7);
+    assert_fresh(&scenario, &agent, 0, 7);
     scenario.append("fault 1 * GPU_IS_LOST");
     assert_eq!(states(&agent, 1, 1), ["down"]);
     let stdout = fs::read_to_string(agent.setup.path("stdout")).unwrap();
@@ -201,7 +201,7 @@ fn what_the_library_prints_reaches_neither_stream() {
 }
 
 #[test]
-fn a_gpu_without_events_does_not_cost_the_others_theirs() {
+fn a_gpu_without_xid_events_does_not_stop_those_of_the_others() {
     let (scenario, agent) = start("gpu 0-2\ngpu 1 events=0");
     scenario.append("xid 0 13\nxid 2 48");
     agent.expect(&on(0, r#"vramscope_gpu_xid_errors_total{xid="13"}"#), 1.0);

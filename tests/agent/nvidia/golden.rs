@@ -1,8 +1,8 @@
-//! Every GPU family, held against a scrape that is kept in the repository.
+//! Compares every GPU family with a scrape that is kept in the repository.
 
 use std::{env, fs};
 
-use super::{once_with, plug_in};
+use super::{add_pci_gpu, once_with};
 use crate::support::standin::Scenario;
 use crate::support::{Setup, fixture, fixture_text, write_file};
 
@@ -25,7 +25,7 @@ fn the_gpu_families_are_as_recorded() {
     let scenario = Scenario::new(&fixture_text("nvidia/golden-scenario.txt"));
     let setup = Setup::new().gpus(&scenario);
     for gpu in 0..5 {
-        plug_in(&setup, gpu);
+        add_pci_gpu(&setup, gpu);
     }
     write_file(setup.path("proc/5001/comm"), "python3\n");
     write_file(setup.path("proc/5001/cgroup"), "0::/\n");

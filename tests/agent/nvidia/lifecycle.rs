@@ -1,7 +1,8 @@
-//! Drivers that come, change and go, and the life of the child.
+//! Drivers that are loaded, changed and released, and how the child starts and ends.
 
 use std::fs::File;
 use std::os::unix::fs::symlink;
+use std::path::Path;
 use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -13,7 +14,7 @@ use crate::support::standin;
 fn without_a_driver_one_line_says_so_and_a_late_one_is_picked_up() {
     let scenario = Scenario::new("gpu 0");
     let setup = Setup::new().gpus(&scenario);
-    // A bare name, as by default, so that it takes a child to look for it.
+    // A bare name, like the default, so that the agent must start a child to look for it.
     let name = "libnvidia-ml.late.so";
     let setup =
         (setup.clone().env("LD_LIBRARY_PATH", setup.path(""))).env("VRAMSCOPE_NVML_LIBRARY", name);
@@ -34,7 +35,7 @@ fn an_upgraded_driver_is_picked_up() {
     let (scenario, agent) = start("driver version=570.86.15\ngpu 0");
     scenario.append("driver version=590.48.01");
     agent.expect(r#"vramscope_gpu_info{hw_driver_version="590.48.01"}"#, 1.0);
-    assert_follows(&scenario, &agent, 0, 7);
+    assert_fresh(&scenario, &agent, 0, 7);
 }
 
 #[test]
@@ -42,11 +43,11 @@ fn a_reloaded_driver_is_picked_up_with_its_new_gpu() {
     let (scenario, agent) = start("gpu 0");
     scenario.append("driver load=1\ngpu 1");
     agent.expect(&up(1), 1.0);
-    assert_follows(&scenario, &agent, 0, 7);
+    assert_fresh(&scenario, &agent, 0, 7);
 }
 
 #[test]
-fn sigusr1_lets_go_of_the_driver_without_calling_a_gpu_down() {
+fn sigusr1_releases_the_driver_without_reporting_a_gpu_down() {
     let (scenario, agent) = start("gpu 0");
     assert!(scenario.is_held());
     agent.signal(Signal::USR1);
@@ -63,27 +64,71 @@ fn sigusr1_lets_go_of_the_driver_without_calling_a_gpu_down() {
 fn the_child_dies_with_an_agent_that_is_killed() {
     let (scenario, agent) = start("gpu 0");
     let child = only_child(&agent);
-    // Stuck in every thread, it would not notice by itself.
+    // With every thread stuck, the child cannot notice by itself that the agent is gone.
     scenario.append("fault * * stuck");
     agent.signal(Signal::KILL);
     eventually("the child to end", || (!is_running(child)).then_some(()));
 }
 
+/// The dynamic loader that this test runs under, such as `/lib64/ld-linux-x86-64.so.2`.
+fn loader() -> Command {
+    let maps = fs::read_to_string("/proc/self/maps").unwrap();
+    let mut words = maps.split_whitespace();
+    Command::new(words.find(|word| word.contains("/ld-")).unwrap())
+}
+
+/// Adds the arguments and the environment of `original` to `launcher`.
+fn run_as(original: &Command, mut launcher: Command) -> Command {
+    launcher.args(original.get_args());
+    for (name, value) in original.get_envs() {
+        match value {
+            Some(value) => launcher.env(name, value),
+            None => launcher.env_remove(name),
+        };
+    }
+    launcher
+}
+
+#[test]
+fn doctor_and_once_work_under_the_dynamic_loader_and_the_child_gets_its_options() {
+    let scenario = Scenario::new("gpu 0 memory_used=7GiB");
+    // Only the loader's `--library-path` leads to a library of this name.
+    let name = "libnvidia-ml.on-the-path.so";
+    let setup = (Setup::new().gpus(&scenario)).env("VRAMSCOPE_NVML_LIBRARY", name);
+    symlink(standin::library(), setup.path(name)).unwrap();
+    let [report, exposition] = ["doctor", "once"].map(|command| {
+        let mut loader = loader();
+        loader.arg("--library-path").arg(setup.path(""));
+        loader.arg(env!("CARGO_BIN_EXE_vramscope"));
+        outcome(&mut run_as(&setup.command(command), loader)).1
+    });
+    let words: Vec<_> = report.split_whitespace().take(2).collect();
+    assert_eq!(words, ["nvml", "ok"], "{report}");
+    assert_eq!(Scrape::parse(&exposition).get(&used(0)), Some(7.0 * GIB));
+}
+
 #[test]
 fn a_child_can_be_started_after_the_binary_was_replaced() {
+    assert_survives_an_upgrade(|binary| Command::new(binary));
+}
+
+#[test]
+fn under_the_dynamic_loader_a_child_can_be_started_after_the_binary_was_replaced() {
+    assert_survives_an_upgrade(|binary| {
+        let mut loader = loader();
+        loader.arg(binary);
+        loader
+    });
+}
+
+fn assert_survives_an_upgrade(launcher: fn(&Path) -> Command) {
     let scenario = Scenario::new("gpu 0");
     let setup = Setup::new().gpus(&scenario);
-    // A link, since a fresh copy can be "text file busy" while other tests fork.
+    // A link, since running a fresh copy can fail with "text file busy" while other tests fork.
     let folder = tempfile::TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let binary = folder.path().join("vramscope");
     fs::hard_link(env!("CARGO_BIN_EXE_vramscope"), &binary).unwrap();
-    let mut command = Command::new(&binary);
-    for (name, value) in setup.command("serve").get_envs() {
-        match value {
-            Some(value) => command.env(name, value),
-            None => command.env_remove(name),
-        };
-    }
+    let command = run_as(&setup.command("serve"), launcher(&binary));
     let agent = setup.start_command(command, File::create(setup.path("stdout")).unwrap());
     agent.expect(&up(0), 1.0);
     write_file(&binary, "not a program");
@@ -93,7 +138,7 @@ fn a_child_can_be_started_after_the_binary_was_replaced() {
     eventually("a new child", || {
         (scenario.calls("nvmlInit") > 1).then_some(())
     });
-    assert_follows(&scenario, &agent, 0, 7);
+    assert_fresh(&scenario, &agent, 0, 7);
 }
 
 #[test]

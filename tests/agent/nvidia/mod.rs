@@ -59,13 +59,13 @@ fn once(lines: &str) -> Scrape {
 
 /// Shows that a GPU's readings are fresh, by changing one.
 #[track_caller]
-fn assert_follows(scenario: &Scenario, agent: &Agent, gpu: u32, gibibytes: u32) -> Scrape {
+fn assert_fresh(scenario: &Scenario, agent: &Agent, gpu: u32, gibibytes: u32) -> Scrape {
     scenario.append(&format!("gpu {gpu} memory_used={gibibytes}GiB"));
     agent.expect(&used(gpu), f64::from(gibibytes) * GIB)
 }
 
 /// Waits until the first GPU has been sampled this many more times.
-fn pass_rounds(scenario: &Scenario, rounds: u64) {
+fn await_samples(scenario: &Scenario, rounds: u64) {
     let count = || scenario.calls_to(0, "nvmlDeviceGetPowerUsage");
     let goal = count() + rounds;
     eventually("more samples", || (count() >= goal).then_some(()));
@@ -101,7 +101,7 @@ fn write_pci(setup: &Setup, address: &str, file: &str, content: &str) {
 }
 
 /// Puts the stand-in's GPU on the PCI bus, and gives its address.
-fn plug_in(setup: &Setup, gpu: u32) -> String {
+fn add_pci_gpu(setup: &Setup, gpu: u32) -> String {
     let address = format!("0000:{gpu}a:00.0");
     write_pci(setup, &address, "vendor", "0x10de");
     write_pci(setup, &address, "class", "0x030200");

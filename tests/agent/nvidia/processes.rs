@@ -73,7 +73,7 @@ fn a_mig_instance_that_fails_leaves_the_count_unknown() {
 }
 
 #[test]
-fn only_the_largest_processes_get_series_and_the_cut_is_counted() {
+fn only_the_largest_processes_get_series_and_the_rest_are_counted() {
     let scrape = once(
         "gpu 0 memory_used=4000MiB
          process 0 1-744 memory=1MiB sm=1

@@ -15,7 +15,7 @@ const MACHINE: &str = "gpu 0 model=t4 utilization=31
 const RERUN: &str = "VRAMSCOPE_TEST_RERUN";
 
 #[test]
-fn a_snapshot_has_what_the_gpu_has_and_names_what_fails() {
+fn a_snapshot_has_the_supported_readings_and_names_a_failed_one() {
     // The stand-in reads a variable, which a test can safely set only for a new process.
     if env::var_os(RERUN).is_none() {
         let scenario = Scenario::new(MACHINE);

@@ -197,7 +197,7 @@ fn a_last_push_goes_out_at_shutdown() {
 }
 
 #[test]
-fn a_series_that_ends_is_pushed_no_more() {
+fn a_series_that_ends_is_no_longer_pushed() {
     let receiver = Receiver::start(Protocol::Http);
     let agent = receiver.setup().start();
     let mut record: Value =
@@ -239,7 +239,7 @@ fn failed_pushes_are_counted_and_logged_once() {
             4.0,
         );
         agent.expect(r#"vramscope_otlp_up{signal="metrics"}"#, 1.0);
-        let log = eventually("the all-clear", || {
+        let log = eventually("the end of the outage", || {
             Some(agent.log()).filter(|log| log.contains("OTLP metrics reach"))
         });
         assert_eq!(log.matches("check the credentials").count(), 1, "{log}");
@@ -247,7 +247,7 @@ fn failed_pushes_are_counted_and_logged_once() {
 }
 
 #[test]
-fn a_throttled_push_waits_as_long_as_it_is_told() {
+fn a_throttled_push_waits_for_the_requested_delay() {
     let receiver = Receiver::start(Protocol::Http);
     receiver.first([Answer::Throttle(1)]);
     let _agent = receiver

@@ -41,13 +41,13 @@ pub const PROTOCOLS: [Protocol; 2] = [Protocol::Http, Protocol::Grpc];
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Answer {
     Accept,
-    /// Accepts all but so many items.
+    /// Rejects this many items and accepts the rest.
     Partial(i64),
-    /// An HTTP status, and the gRPC code that stands for it.
+    /// An HTTP status, and the equivalent gRPC code.
     Fail(u16, tonic::Code),
-    /// Unavailable for so many seconds.
+    /// Asks for a retry after this many seconds.
     Throttle(u64),
-    /// Keeps the data, but breaks off before the answer.
+    /// Stores the data, but closes the connection without answering.
     AcceptAndHangUp,
     HangUp,
     Silence,
@@ -70,7 +70,7 @@ pub struct Request {
 
 #[derive(Debug, Clone)]
 pub struct Log {
-    /// Without its attributes.
+    /// The record, with its attributes moved to `attributes`.
     pub record: LogRecord,
     pub attributes: BTreeMap<String, Value>,
 }
@@ -89,7 +89,7 @@ struct Shared {
     requests: Mutex<Vec<Request>>,
 }
 
-/// Ends when dropped.
+/// The receiver stops when it is dropped.
 pub struct Receiver {
     address: SocketAddr,
     is_secure: bool,
@@ -168,7 +168,7 @@ impl Receiver {
         self.script(move |_| answer);
     }
 
-    /// These answers, and `Accept` from then on.
+    /// Gives these answers first, and then always `Accept`.
     pub fn first<const N: usize>(&self, answers: [Answer; N]) {
         let mut answers = answers.into_iter();
         self.script(move |_| answers.next().unwrap_or(Answer::Accept));
@@ -191,7 +191,7 @@ impl Receiver {
         })
     }
 
-    /// The records that were kept, in the order of their arrival.
+    /// The accepted records, in the order of their arrival.
     pub fn logs(&self) -> Vec<Log> {
         let requests = self.shared.requests.lock().unwrap();
         let kept = requests

@@ -148,7 +148,7 @@ fn a_bad_certificate_stops_the_start_with_one_line() {
         with_file(setup, "OTEL_EXPORTER_OTLP_CERTIFICATE", authority.0.pem())
     };
     let identified = || with_identity(trusting(), authority.issue("agent"));
-    let stray_key = KeyPair::generate().unwrap().serialize_pem();
+    let unrelated_key = KeyPair::generate().unwrap().serialize_pem();
     let key = "OTEL_EXPORTER_OTLP_CLIENT_KEY";
     for (setup, cause) in [
         (
@@ -163,10 +163,10 @@ fn a_bad_certificate_stops_the_start_with_one_line() {
             "LOGS_CERTIFICATE: cannot read",
         ),
         (
-            with_file(identified(), key, &stray_key),
+            with_file(identified(), key, &unrelated_key),
             "CLIENT_KEY: cannot be used with",
         ),
-        (identified().env(key, &stray_key), "must name a file"),
+        (identified().env(key, &unrelated_key), "must name a file"),
     ] {
         let (code, _, stderr) = outcome(&mut setup.command("serve"));
         assert_eq!((code, stderr.lines().count()), (Some(2), 1), "{stderr}");

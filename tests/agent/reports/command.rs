@@ -39,8 +39,8 @@ fn logs_reach_the_agent_as_events_and_counts() {
             .args(logs.map(log)),
     );
     assert_eq!((status, stderr.as_str()), (Some(0), ""));
-    let said = "CudaMemcheck: 12 errors (11 distinct), 1200 more not printed by the tool; sent to the agent";
-    assert!(stdout.contains(said), "{stdout}");
+    let summary = "CudaMemcheck: 12 errors (11 distinct), 1200 more not printed by the tool; sent to the agent";
+    assert!(stdout.contains(summary), "{stdout}");
 
     let reports = agent.await_events(REPORT, 3);
     let outcomes: Vec<_> = reports
@@ -52,7 +52,7 @@ fn logs_reach_the_agent_as_events_and_counts() {
         assert_eq!(event["attributes"]["session.id"], "run-7");
         assert_eq!(event["attributes"].get("vramscope.debug.duration"), None);
     }
-    // The log gives no time for a hit, which must not put it in 1970.
+    // The log has no time for a hit, so the event gets the report's time and not 1970.
     assert_eq!(
         agent.events("vramscope.debug.breakpoint_hit")[0]["time"],
         reports[1]["time"]
@@ -86,7 +86,7 @@ fn a_file_has_a_path_and_standard_input_has_none() {
 }
 
 #[test]
-fn json_is_read_as_a_record_an_array_or_lines_however_it_was_saved() {
+fn json_is_read_as_a_record_an_array_or_lines_in_utf8_or_utf16() {
     let folder = TempDir::new().unwrap();
     let path = folder.path().join("reports");
     let reports = [
@@ -114,7 +114,7 @@ fn json_is_read_as_a_record_an_array_or_lines_however_it_was_saved() {
 }
 
 #[test]
-fn a_programs_own_json_lines_do_not_hide_a_tools_output() {
+fn tool_output_is_found_after_json_log_lines() {
     let folder = TempDir::new().unwrap();
     let path = folder.path().join("log");
     let asan = fixture_text("debug-tools/clang22-asan-uaf.txt");
@@ -130,7 +130,7 @@ fn a_programs_own_json_lines_do_not_hide_a_tools_output() {
 }
 
 #[test]
-fn a_bad_file_is_an_error_that_does_not_hold_back_the_next() {
+fn a_bad_file_is_an_error_and_the_next_file_is_still_read() {
     let folder = TempDir::new().unwrap();
     let path = folder.path().join("input");
     let report = record("debug_report.full").to_string();
@@ -172,7 +172,7 @@ fn a_bad_file_is_an_error_that_does_not_hold_back_the_next() {
 }
 
 #[test]
-fn more_reports_than_one_request_takes_are_sent_in_several() {
+fn reports_over_the_request_limit_are_sent_in_several_requests() {
     let agent = Setup::new().start();
     let mut report = record("debug_report.minimal");
     report["stack_traces"] = json!(vec![json!({"frames": []}); 5000]);
@@ -184,7 +184,7 @@ fn more_reports_than_one_request_takes_are_sent_in_several() {
 }
 
 #[test]
-fn without_an_agent_or_an_endpoint_it_says_so_and_fails() {
+fn report_fails_without_an_agent_or_an_endpoint() {
     let (status, stdout, stderr) =
         outcome(vramscope().arg("report").arg(log("clang22-asan-oob.txt")));
     assert_eq!((status, stdout.as_str()), (Some(1), ""));
@@ -248,7 +248,7 @@ fn answered_with(statuses: &'static [u16]) -> (Option<i32>, String) {
 }
 
 #[test]
-fn a_full_spool_is_tried_again_briefly() {
+fn a_503_is_retried_three_times() {
     assert_eq!(answered_with(&[503, 202]), (Some(0), String::new()));
     let (status, stderr) = answered_with(&[503, 503, 503, 503, 202]);
     assert_eq!(status, Some(1));

@@ -16,7 +16,7 @@ fn record(name: &str) -> Value {
     serde_json::from_str(&fixture_text(&format!("records/{name}.json"))).unwrap()
 }
 
-/// The reports that a `report --print` writes, each of which must also be an upstream record.
+/// The reports that `report --print` writes. Each must also parse as a `DebuggingReport`.
 #[track_caller]
 fn printed(command: &mut Command) -> Vec<Value> {
     let (status, stdout, stderr) = outcome(command);

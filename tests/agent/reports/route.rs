@@ -77,7 +77,7 @@ fn a_report_becomes_an_event_for_itself_and_for_each_entry() {
 }
 
 #[test]
-fn what_a_report_does_not_know_has_no_attribute() {
+fn unknown_values_give_no_attributes() {
     let agent = Setup::new().start();
     let mut report = record("debug_report.nested-none");
     report["duration"] = json!({"secs": 5, "nanos": 0});
@@ -103,7 +103,7 @@ fn what_a_report_does_not_know_has_no_attribute() {
 }
 
 #[test]
-fn an_impossible_report_refuses_its_whole_request_and_counts_nothing() {
+fn one_invalid_report_fails_the_whole_request_and_nothing_is_counted() {
     let agent = Setup::new().start();
     let good = record("debug_report.minimal");
     let stack = json!({"frames": [], "thread_id": null});
@@ -154,7 +154,7 @@ fn an_impossible_report_refuses_its_whole_request_and_counts_nothing() {
 }
 
 #[test]
-fn names_that_producers_choose_cannot_grow_the_scrape_or_crowd_out_known_ones() {
+fn custom_tool_and_kind_labels_are_limited_but_known_ones_are_not() {
     let agent = Setup::new().start();
     let report = |tool: String, kind: String| {
         let mut report = record("debug_report.minimal");
@@ -193,7 +193,7 @@ fn a_report_that_the_spool_cannot_take_is_not_counted() {
 }
 
 #[test]
-fn a_body_of_brackets_is_refused_unread_but_text_that_quotes_them_is_not() {
+fn too_many_json_objects_are_refused_but_brackets_in_strings_are_not() {
     let agent = Setup::new().start();
     let brackets = "{},".repeat(350_000);
     let mut report = record("debug_report.minimal");

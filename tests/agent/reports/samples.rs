@@ -43,7 +43,7 @@ fn memcheck_logs() {
         ],
         [95, 4]
     );
-    // The one invalid read is of address 0, which is no buffer's underflow.
+    // The only invalid read is at address 0, which is a null pointer and not a buffer underflow.
     let mut findings = log["details"]["findings"].as_array().unwrap().iter();
     let read = findings
         .find(|finding| finding["kind"] == "InvalidAccess")
@@ -67,10 +67,10 @@ fn memcheck_logs() {
 fn racecheck_logs() {
     let hazards = report("cutracer-racecheck_hazard.txt");
     let races = hazards["thread_errors"].as_array().unwrap().iter();
-    let sides: Vec<_> = races
+    let accesses: Vec<_> = races
         .map(|race| race["stack_traces"].as_array().unwrap().len())
         .collect();
-    assert_eq!((sides, totals(&hazards)), (vec![3, 2], [Some(7), None]));
+    assert_eq!((accesses, totals(&hazards)), (vec![3, 2], [Some(7), None]));
 
     let clean = report("cutracer-racecheck_clean.txt");
     assert_eq!(

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use super::{GPU_0, Job, python, run, torch, unwrapped};
 use crate::support::{Agent, Setup, outcome, vramscope, write_file};
 
-const EXIT: &str = "vramscope.job.exit";
+pub const EXIT: &str = "vramscope.job.exit";
 /// Gives a job `log(line)`, which writes to the agent's kernel log, and `killed(pid)`.
 const KERNEL: &str = "import os, sys, time
 def log(line):
@@ -22,7 +22,7 @@ def killed(pid, uid=os.getuid()):
         f'file-rss:0kB, shmem-rss:0kB, UID:{uid} pgtables:40kB oom_score_adj:0')
 ";
 
-fn agent_with_a_kernel_log() -> Agent {
+pub fn agent_with_a_kernel_log() -> Agent {
     let setup = Setup::new();
     write_file(setup.path("kmsg"), "");
     let agent = setup.start();
@@ -30,7 +30,7 @@ fn agent_with_a_kernel_log() -> Agent {
     agent
 }
 
-fn record(fields: Value) -> String {
+pub fn record(fields: Value) -> String {
     let mut record = json!({"timestamp": "2026-01-02T03:04:05Z", "duration_seconds": 90.5});
     record
         .as_object_mut()
@@ -267,4 +267,24 @@ fn with_no_agent_a_counter_is_worded_as_surely_as_it_is_known() {
             "{readable}, {end}: {stderr}"
         );
     }
+}
+
+#[test]
+fn a_verdict_of_a_newer_release_is_passed_on() {
+    let agent = Setup::new().start();
+    let finding =
+        json!({"verdict": "cosmic_ray", "summary": "s", "advice": "a", "certain": true, "more": 1});
+    let reply = agent.post(
+        "/v1/jobs",
+        record(json!({"exit_code": 1, "finding": finding})),
+    );
+    assert_eq!(
+        reply.json()["findings"][0]["verdict"],
+        "cosmic_ray",
+        "{}",
+        reply.text()
+    );
+    let event = &agent.await_events(EXIT, 1)[0];
+    assert_eq!(event["severity"], "ERROR");
+    assert_eq!(event["attributes"]["vramscope.verdict"], "cosmic_ray");
 }

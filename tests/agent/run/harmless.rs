@@ -55,6 +55,8 @@ state.broken = False
 await_samples(2)
 print('done')";
     prints(&mut torch(agent.client(), code), "done");
+    // The job's end is its last event, so no other can follow.
+    agent.await_events("vramscope.job.exit", 1);
     assert_eq!(agent.await_events("vramscope.pool.oom", 1).len(), 1);
 }
 
@@ -119,6 +121,7 @@ vramscope.start(); vramscope.start(); await_samples(2)
 survive(20_000)
 print(len(torch.cuda.observers), len(os.listdir('/proc/self/task')), vramscope.__all__)";
     prints(&mut torch(agent.client(), code), "1 2 ['start', 'stop']");
+    agent.await_events("vramscope.job.exit", 1);
     let events = agent.await_events("vramscope.pool.oom", 1);
     assert_eq!(events.len(), 1);
     assert_eq!(events[0]["attributes"]["vramscope.verdict"], "full");

@@ -1,10 +1,12 @@
 //! `vramscope run`, the Python module that it loads, and `/v1/jobs`. The frameworks are stand-ins.
 
+mod agreement;
 mod exits;
 mod figures;
 mod harmless;
 mod ooms;
 mod process;
+mod vanished;
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};

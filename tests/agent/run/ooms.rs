@@ -1,4 +1,4 @@
-//! Failed allocations: their events, and what `run` blames.
+//! Failed allocations: their events, and the verdict of `run`.
 
 use std::fs::{self, File};
 use std::process::Command;
@@ -120,7 +120,7 @@ hold([8192]); print(os.getpid(), flush=True); input(); fail(4096)";
 }
 
 #[test]
-fn a_caught_failure_is_not_blamed_for_what_comes_later() {
+fn a_caught_failure_is_not_the_cause_of_a_later_exit() {
     let evidence =
         "import glob; found = lambda: glob.glob(os.environ['VRAMSCOPE_RUN_FOLDER'] + '/*.json')\n";
     for rest in [
@@ -210,4 +210,31 @@ input()";
     job.finish();
     agent.await_events("vramscope.job.exit", 1);
     assert_eq!(agent.events("vramscope.pool.oom").len(), 1);
+}
+
+#[test]
+fn another_runtimes_exception_is_read_beside_pytorch_and_behind_other_exceptions() {
+    const CUPY: &str = "error = MemoryError('Out of memory allocating 600 bytes \
+        (allocated so far: 512 bytes, limit set to: 1,024 bytes).')\n";
+    let caught_by_a_rank = "import subprocess
+subprocess.call([sys.executable, '-c', 'from torch.replay import *; hold([15000]); survive(4096)'])";
+    for (code, hedged) in [
+        ("hold([100]); raise error", false),
+        (&format!("{caught_by_a_rank}\nraise error"), false),
+        ("raise ValueError('step 7') from error", false),
+        (
+            "group = Exception('group'); group.exceptions = [KeyError(), error]; raise group",
+            false,
+        ),
+        (
+            "try: raise error\nexcept MemoryError: raise ValueError('step 7')",
+            true,
+        ),
+    ] {
+        assert_verdict(
+            &verdict(&mut torch(vramscope(), &format!("{CUPY}{code}"))),
+            "limit",
+            hedged,
+        );
+    }
 }

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use super::http::{self, Response};
 use super::standin::{self, Scenario};
-use super::{PATIENCE, Scrape, eventually, vramscope};
+use super::{Scrape, TIMEOUT, eventually, vramscope};
 
 /// The settings that name a path, and where in the folder each points. Nothing is there at first.
 const PATHS: [(&str, &str); 9] = [
@@ -177,7 +177,7 @@ impl Agent {
     /// The first scrape that passes `check`.
     #[track_caller]
     pub fn scrape_until(&self, what: &str, check: impl Fn(&Scrape) -> bool) -> Scrape {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             let scrape = self.scrape();
             if check(&scrape) {
@@ -230,6 +230,10 @@ impl Agent {
 
     pub fn terminate(&mut self) -> ExitStatus {
         self.signal(Signal::TERM);
+        self.await_end()
+    }
+
+    pub fn await_end(&mut self) -> ExitStatus {
         eventually("the agent to end", || self.child.try_wait().unwrap())
     }
 }

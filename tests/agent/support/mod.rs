@@ -14,12 +14,12 @@ pub use agent::{Agent, Setup};
 pub use scrape::Scrape;
 
 /// Long enough for a loaded machine. A passing test does not wait it out.
-pub const PATIENCE: Duration = Duration::from_secs(40);
+pub const TIMEOUT: Duration = Duration::from_secs(40);
 
 /// Polls until `check` gives a value.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         if let Some(value) = check() {
             return value;

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::kubelet::{Answer, Kubelet, cdi_claim, claim, devices, field, pod};
-use super::node::gpu_uuid;
+use super::node::{self, gpu_uuid};
 use crate::support::standin::Scenario;
 use crate::support::{Scrape, Setup, eventually, outcome, write_file};
 
@@ -18,9 +18,7 @@ fn once(scenario: &str, pods: &[Vec<u8>]) -> Scrape {
     let scenario = Scenario::new(scenario);
     let setup = Setup::new().gpus(&scenario);
     let _kubelet = Kubelet::start(&setup.path("kubelet.sock"), Answer::pods(pods));
-    let (code, exposition, log) = outcome(&mut setup.command("once"));
-    assert_eq!(code, Some(0), "{log}");
-    Scrape::parse(&exposition)
+    node::once(&setup)
 }
 
 /// Each allocation as its pod and these labels' values.
@@ -151,7 +149,7 @@ fn a_mig_allocation_names_its_instance_where_that_is_certain() {
 }
 
 #[test]
-fn a_finished_pod_goes_and_a_restarted_kubelet_is_found_again() {
+fn a_finished_pod_is_dropped_and_a_restarted_kubelet_is_found_again() {
     let scenario = Scenario::new("gpu 0");
     let setup = Setup::new().gpus(&scenario);
     let socket = setup.path("kubelet.sock");
@@ -170,7 +168,7 @@ fn a_finished_pod_goes_and_a_restarted_kubelet_is_found_again() {
 }
 
 #[test]
-fn a_kubelet_that_fails_costs_only_the_allocations() {
+fn a_kubelet_that_fails_affects_only_the_allocations() {
     let scenario = Scenario::new("gpu 0");
     let setup = Setup::new().gpus(&scenario);
     let good = Answer::pods(&[holder("train", 0)]);
@@ -222,7 +220,7 @@ fn a_scrape_does_not_call_the_kubelet() {
 }
 
 #[test]
-fn doctor_tells_a_missing_socket_from_one_that_is_turned_off() {
+fn doctor_distinguishes_a_missing_socket_from_one_that_is_turned_off() {
     let (_, report, _) = outcome(&mut Setup::new().command("doctor"));
     assert!(report.contains("there is no socket at"), "{report}");
     let (_, report, _) = outcome(&mut Setup::new().arg("--kubelet.socket=").command("doctor"));
@@ -233,7 +231,7 @@ fn doctor_tells_a_missing_socket_from_one_that_is_turned_off() {
 }
 
 #[test]
-fn an_amd_gpu_goes_by_its_address_which_another_plugin_cannot_claim() {
+fn a_pci_address_names_an_amd_gpu_only_under_amds_plugin() {
     let setup = Setup::new();
     let card = setup.path("sys/class/drm/card0/device");
     write_file(
@@ -246,6 +244,6 @@ fn an_amd_gpu_goes_by_its_address_which_another_plugin_cannot_claim() {
         pod("network", &devices("example.com/nic", &["0000:03:00.0"])),
     ];
     let _kubelet = Kubelet::start(&setup.path("kubelet.sock"), Answer::pods(&pods));
-    let scrape = Scrape::parse(&outcome(&mut setup.command("once")).1);
+    let scrape = node::once(&setup);
     assert_eq!(held(&scrape, &["hw_vendor"]), ["rocm AMD"]);
 }

@@ -3,16 +3,12 @@
 use std::fs;
 
 use super::kubelet::{Answer, Kubelet, devices, pod};
-use super::node::{Pod, gpu_uuid, process};
+use super::node::{Pod, TRAIN, gpu_uuid, once, process, write};
 use crate::support::standin::Scenario;
-use crate::support::{Scrape, Setup, make_unreadable, outcome, write_file};
+use crate::support::{Scrape, Setup, make_unreadable, outcome};
 
 const USAGE: &str = "vramscope_workload_memory_usage_bytes";
 const KILLS: &str = "vramscope_workload_oom_kills_total";
-const TRAIN: Pod = Pod {
-    name: "train",
-    number: 1,
-};
 const IDLE: Pod = Pod {
     name: "idle",
     number: 2,
@@ -23,15 +19,6 @@ const WEB: Pod = Pod {
 };
 const STALLS: &str = "some avg10=12.50 avg60=0.00 avg300=0.00 total=2500000\n\
                       full avg10=1.00 avg60=0.00 avg300=0.00 total=500000\n";
-
-fn write(setup: &Setup, cgroup: &str, files: &[(&str, &str)]) {
-    for (name, content) in files {
-        write_file(
-            setup.path(&format!("sys/fs/cgroup{cgroup}/{name}")),
-            content,
-        );
-    }
-}
 
 /// The pod uses 1100 bytes: 1000 in its container and 100 in its sandbox.
 fn write_pod(setup: &Setup, pod: &Pod) {
@@ -45,11 +32,7 @@ fn write_pod(setup: &Setup, pod: &Pod) {
     write(setup, &sandbox, &[("memory.current", "100\n")]);
 }
 
-fn once(setup: &Setup) -> Scrape {
-    Scrape::parse(&outcome(&mut setup.command("once")).1)
-}
-
-/// Every series of the workload, without the common start of its name.
+/// Every series of the workload, without the prefix `vramscope_workload_`.
 fn figures(scrape: &Scrape, label: &str, value: &str) -> Vec<String> {
     let mut figures: Vec<String> = (scrape.series.iter())
         .filter(|series| series.labels.get(label).is_some_and(|found| found == value))
@@ -74,7 +57,7 @@ fn v2_gives_the_figures_of_containers_that_use_or_hold_a_gpu() {
         pod.write_logs(&setup);
         write_pod(&setup, &pod);
     }
-    // The second is as a private cgroup namespace shows it.
+    // The second process's path is as a private cgroup namespace shows it.
     let cgroup = TRAIN.container_cgroup();
     process(&setup, 11, "python3", &cgroup);
     process(
@@ -124,7 +107,7 @@ fn v2_gives_the_figures_of_containers_that_use_or_hold_a_gpu() {
 }
 
 #[test]
-fn a_pod_stands_for_containers_without_names_and_never_counts_beside_them() {
+fn a_pod_replaces_its_unnamed_containers_and_no_memory_counts_twice() {
     let scenario = Scenario::new("gpu 0\nprocess 0 11-12");
     let setup = Setup::new().gpus(&scenario);
     TRAIN.write_logs(&setup);
@@ -214,7 +197,7 @@ fn v1_gives_the_figures_of_jobs_and_containers_and_keeps_the_kills_of_finished_s
 }
 
 #[test]
-fn a_restarted_container_is_followed_and_one_that_left_the_gpu_goes() {
+fn a_restarted_container_is_followed_and_one_that_left_the_gpu_is_dropped() {
     let scenario = Scenario::new("gpu 0\nprocess 0 11");
     let setup = Setup::new().gpus(&scenario);
     TRAIN.write_logs(&setup);
@@ -250,6 +233,45 @@ fn doctor_says_when_the_tree_is_not_the_hosts() {
     assert!(!once(&setup).has(USAGE));
     let report = outcome(&mut setup.command("doctor")).1;
     assert!(report.contains("no GPU workload's cgroup"), "{report}");
+}
+
+#[test]
+fn the_source_is_down_where_it_sees_only_its_own_container() {
+    let setup = Setup::new();
+    let up = r#"vramscope_source_up{source="cgroups"}"#;
+    write(&setup, "", &[("memory.current", "1000\n")]);
+    assert_eq!(once(&setup).get(up), Some(0.0));
+    let report = outcome(&mut setup.command("doctor")).1;
+    assert!(
+        report.contains("cgroups  absent") && report.contains("features.workloadMemory"),
+        "{report}"
+    );
+
+    // A node that is itself a container, as with kind, has its workloads below that.
+    write(&setup, "/kubepods.slice", &[("memory.current", "900\n")]);
+    assert_eq!(once(&setup).get(up), Some(1.0));
+}
+
+#[test]
+fn doctor_says_why_a_slurm_job_has_no_id() {
+    let scenario = Scenario::new("gpu 0\nprocess 0 11");
+    let setup = Setup::new().gpus(&scenario);
+    write(&setup, "/system.slice", &[("memory.current", "1000\n")]);
+    for (cgroup, is_untraced) in [
+        ("slurmd.service", true),
+        ("slurmstepd.scope/system", true),
+        ("slurmstepd.scope/s5K1KKYAYG5D00/step_0/user/task_0", true),
+        ("slurmstepd.scope/job_4711/step_0/user/task_0", false),
+        ("ollama.service", false),
+    ] {
+        process(&setup, 11, "python3", &format!("/system.slice/{cgroup}"));
+        let report = outcome(&mut setup.command("doctor")).1;
+        assert_eq!(
+            report.contains("proctrack/cgroup"),
+            is_untraced,
+            "{cgroup}: {report}"
+        );
+    }
 }
 
 #[test]

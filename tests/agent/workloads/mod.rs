@@ -2,7 +2,8 @@
 
 mod allocations;
 mod cgroups;
+mod kills;
 mod kubelet;
-mod node;
+pub mod node;
 mod processes;
 mod pushed;

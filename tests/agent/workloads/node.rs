@@ -3,7 +3,19 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use crate::support::{Setup, write_file};
+use crate::support::{Scrape, Setup, outcome, write_file};
+
+pub const TRAIN: Pod = Pod {
+    name: "train",
+    number: 1,
+};
+
+/// Runs `vramscope once`, which must succeed.
+pub fn once(setup: &Setup) -> Scrape {
+    let (code, exposition, log) = outcome(&mut setup.command("once"));
+    assert_eq!(code, Some(0), "{log}");
+    Scrape::parse(&exposition)
+}
 
 pub fn gpu_uuid(number: u32) -> String {
     format!("GPU-{number:08}-0000-0000-0000-000000000000")
@@ -15,6 +27,27 @@ pub fn process(setup: &Setup, pid: u32, name: &str, cgroup: &str) {
         setup.path(&format!("proc/{pid}/cgroup")),
         format!("0::{cgroup}\n"),
     );
+}
+
+/// Writes files of a cgroup, which is given by its path from the root of the tree.
+pub fn write(setup: &Setup, cgroup: &str, files: &[(&str, &str)]) {
+    for (name, content) in files {
+        write_file(
+            setup.path(&format!("sys/fs/cgroup{cgroup}/{name}")),
+            content,
+        );
+    }
+}
+
+pub fn remove(setup: &Setup, cgroup: &str) {
+    fs::remove_dir_all(setup.path(&format!("sys/fs/cgroup{cgroup}"))).unwrap();
+}
+
+/// Sets a cgroup's counts to those after `times` group kills, of two processes each.
+pub fn count_kills(setup: &Setup, cgroup: &str, times: u32) {
+    let kills = 3 * times;
+    let events = format!("max 9\noom {times}\noom_kill {kills}\noom_group_kill {times}\n");
+    write(setup, cgroup, &[("memory.events", &events)]);
 }
 
 /// A pod in the namespace `ml` with one container, `main`, under containerd and systemd.
@@ -66,7 +99,14 @@ impl Pod {
         self.write_container_log(setup);
     }
 
-    /// The labels of its container, for a selector.
+    /// Creates the pod's logs, and its cgroups with no kills.
+    pub fn create(&self, setup: &Setup) {
+        self.write_logs(setup);
+        count_kills(setup, &self.cgroup(), 0);
+        count_kills(setup, &self.container_cgroup(), 0);
+    }
+
+    /// The labels of the pod's container, for a selector.
     pub fn labels(&self) -> String {
         let name = self.name;
         format!(

@@ -3,16 +3,12 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use super::node::{Pod, process};
+use super::node::{Pod, TRAIN, once, process};
 use crate::support::standin::Scenario;
-use crate::support::{Scrape, Setup, fixture_text, outcome};
+use crate::support::{Setup, fixture_text, outcome};
 
 const MEMORY: &str = "vramscope_process_gpu_memory_bytes";
 const GIB: f64 = (1 << 30) as f64;
-const TRAIN: Pod = Pod {
-    name: "train",
-    number: 1,
-};
 const SERVE: Pod = Pod {
     name: "serve",
     number: 2,
@@ -43,7 +39,7 @@ fn workloads_that_share_a_gpu_each_show_their_own_memory_without_a_kubelet() {
         "/system.slice/slurmstepd.scope/job_4711/step_0/user/task_0",
     );
 
-    let scrape = Scrape::parse(&outcome(&mut setup.command("once")).1);
+    let scrape = once(&setup);
     for (labels, gib) in [
         (
             TRAIN.labels() + r#",process_executable_name="python3""#,
@@ -109,7 +105,7 @@ fn outside_the_hosts_pid_namespace_gpu_processes_stay_nameless_and_doctor_says_w
     fs::create_dir_all(setup.path("proc/self/ns")).unwrap();
     symlink("pid:[4026532999]", setup.path("proc/self/ns/pid")).unwrap();
 
-    let scrape = Scrape::parse(&outcome(&mut setup.command("once")).1);
+    let scrape = once(&setup);
     assert_eq!(
         scrape.get(&format!(r#"{MEMORY}{{process_executable_name=""}}"#)),
         Some(GIB)

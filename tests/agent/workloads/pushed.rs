@@ -1,17 +1,13 @@
-//! What a workload has pushed ends with the workload.
+//! The records that a workload has pushed are dropped when it ends.
 
 use std::fs;
 use std::net::TcpStream;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::node::{Pod, process};
+use super::node::{Pod, TRAIN, process, remove};
 use crate::support::{Agent, Setup, eventually, fixture_text, http};
 
 const LEVEL: &str = "vramscope_pressure_level";
-const TRAIN: Pod = Pod {
-    name: "train",
-    number: 1,
-};
 
 fn setup() -> Setup {
     (Setup::new().arg("--ingest.ttl=1h")).arg("--ingest.listen-address=127.0.0.1:0")
@@ -19,10 +15,6 @@ fn setup() -> Setup {
 
 fn create(setup: &Setup, cgroup: &str) {
     fs::create_dir_all(setup.path(&format!("sys/fs/cgroup{cgroup}"))).unwrap();
-}
-
-fn remove(setup: &Setup, cgroup: &str) {
-    fs::remove_dir_all(setup.path(&format!("sys/fs/cgroup{cgroup}"))).unwrap();
 }
 
 fn push_over_tcp(agent: &Agent, query: &str) {
@@ -35,8 +27,9 @@ fn push_over_tcp(agent: &Agent, query: &str) {
     assert_eq!(answer.unwrap().status, 202);
 }
 
-/// Returns once the agent has looked at the cgroups: short jobs come and go until it ends one.
-fn await_a_look(agent: &Agent) {
+/// Returns once the agent has checked the cgroups. Short jobs are started and ended until the agent
+/// drops the records of one.
+fn await_cgroup_check(agent: &Agent) {
     static NEXT_JOB: AtomicU32 = AtomicU32::new(1000);
     let (mut jobs, cgroup) = (Vec::new(), |job| format!("/slurm/uid_0/job_{job}"));
     eventually("a short job's series to go", || {
@@ -54,7 +47,7 @@ fn await_a_look(agent: &Agent) {
 }
 
 #[test]
-fn a_containers_records_outlast_its_restart_and_go_when_it_ends() {
+fn a_containers_records_survive_its_restart_and_are_dropped_when_it_ends() {
     let setup = setup();
     TRAIN.write_logs(&setup);
     let first = TRAIN.container_cgroup();
@@ -62,7 +55,7 @@ fn a_containers_records_outlast_its_restart_and_go_when_it_ends() {
     process(&setup, std::process::id(), "python3", &first);
     let agent = setup.start();
     agent.push("/v1/pressure", fixture_text("records/pressure.full.json"));
-    await_a_look(&agent);
+    await_cgroup_check(&agent);
 
     let successor = Pod { number: 9, ..TRAIN };
     successor.write_container_log(&setup);
@@ -70,7 +63,7 @@ fn a_containers_records_outlast_its_restart_and_go_when_it_ends() {
     let second = format!("{}/cri-containerd-{id}.scope", TRAIN.cgroup());
     create(&setup, &second);
     remove(&setup, &first);
-    await_a_look(&agent);
+    await_cgroup_check(&agent);
     let series = format!("{LEVEL}{{{}}}", TRAIN.labels());
     assert!(agent.scrape().has(&series));
 
@@ -80,7 +73,7 @@ fn a_containers_records_outlast_its_restart_and_go_when_it_ends() {
 }
 
 #[test]
-fn a_stated_pod_ends_too_and_one_that_was_never_found_does_not() {
+fn records_of_a_pod_named_in_the_query_end_with_it_unless_it_was_never_found() {
     let setup = setup();
     TRAIN.write_pod_log(&setup);
     create(&setup, &TRAIN.container_cgroup());
@@ -90,7 +83,7 @@ fn a_stated_pod_ends_too_and_one_that_was_never_found_does_not() {
         push_over_tcp(&agent, &query);
     }
     push_over_tcp(&agent, "source=nameless");
-    await_a_look(&agent);
+    await_cgroup_check(&agent);
     let series = format!("{LEVEL}{{{}}}", TRAIN.labels());
     assert!(agent.scrape().has(&series));
 

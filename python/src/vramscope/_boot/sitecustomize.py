@@ -1,4 +1,4 @@
-"""Starts vramscope in each interpreter that has this folder on PYTHONPATH, then steps aside.
+"""Starts vramscope in each interpreter that has this folder on PYTHONPATH.
 
 Every Python that a job starts reads this file, so it has to parse as Python 2.
 """
@@ -19,7 +19,7 @@ if sys.version_info >= _oldest_supported:
     finally:
         del sys.path[0]
 
-# The job's own sitecustomize takes this one's place. If there is none, `site` expects the
-# ImportError. Python 2 would clear these globals if the module lost its last reference.
+# Import the job's own sitecustomize. If there is none, `site` ignores the ImportError. Keep a reference to
+# this module, or Python 2 clears its globals.
 _this_module = sys.modules.pop("sitecustomize")
 __import__("sitecustomize")

@@ -1,9 +1,10 @@
-//! compute-sanitizer's locations and frames, whose layout has changed with its releases.
+//! compute-sanitizer's stack frames, whose format differs between its releases.
 
-use crate::model::report::StackFrame;
-use crate::parse::tools::{draft, scan};
+use crate::client::records::report::StackFrame;
+use crate::parse::lines::scan;
+use crate::parse::tools::draft;
 
-/// Reads any of these. The address is an offset, into the kernel or the module.
+/// Parses any of these formats. The address is an offset into the kernel or the module.
 ///
 /// ```text
 /// 0xOFF in FUNCTION                  FUNCTION+0xOFF in FILE:LINE    FUNCTION [0xOFF] in MODULE
@@ -14,30 +15,30 @@ pub(super) fn parse(text: &str) -> StackFrame {
     let mut text = text.trim();
     let (mut address, mut module, mut source) = (None, None, None);
     if let Some((head, offset, tail)) = split_bracketed_offset(text) {
-        (text, address, module) = (head.trim_end(), Some(offset), tail.strip_prefix(" in "));
+        text = head.trim_end();
+        address = Some(offset);
+        module = tail.strip_prefix(" in ");
     } else if let Some((offset, tail)) = scan::split_hex(text) {
-        (text, address) = (tail.strip_prefix(" in ").unwrap_or(tail), Some(offset));
+        text = tail.strip_prefix(" in ").unwrap_or(tail);
+        address = Some(offset);
     }
-    if let Some((head, place)) = text.split_once(" in ") {
-        match scan::file_and_line(place) {
-            Some(place) => source = Some(place),
-            None => module = module.or(Some(place)),
-        }
+    if let Some((head, location)) = text.split_once(" in ") {
         text = head;
+        source = scan::file_and_line(location);
+        module = module.or(Some(location));
     }
     if let Some((head, offset)) = split_trailing_offset(text) {
-        (text, address) = (head, address.or(Some(offset)));
-    } else if let Some((object, symbol)) = text
-        .strip_suffix(')')
-        .and_then(|open| open.split_once(" ("))
-        && let Some((function, _)) = symbol.rsplit_once(" + 0x")
-    {
-        (text, module) = (function, Some(object));
+        text = head;
+        address = address.or(Some(offset));
+    } else if let Some((object, function)) = split_leading_module(text) {
+        text = function;
+        module = Some(object);
     }
     if source.is_none()
         && let Some((file, line, function)) = split_leading_source(text)
     {
-        (text, source) = (function, Some((file, line)));
+        text = function;
+        source = Some((file, line));
     }
     let (file, line) = source.unzip();
     draft::frame(text, file.or(module), line, address)
@@ -51,13 +52,15 @@ fn split_bracketed_offset(text: &str) -> Option<(&str, usize, &str)> {
 }
 
 fn split_trailing_offset(text: &str) -> Option<(&str, usize)> {
-    let head = text
-        .trim_end_matches(|c: char| c.is_ascii_hexdigit())
-        .strip_suffix("0x")?;
-    Some((
-        head.strip_suffix(['+', ':'])?,
-        scan::hex(&text[head.len()..])?,
-    ))
+    let without_digits = text.trim_end_matches(|c: char| c.is_ascii_hexdigit());
+    let head = without_digits.strip_suffix("0x")?;
+    let offset = scan::hex(&text[head.len()..])?;
+    Some((head.strip_suffix(['+', ':'])?, offset))
+}
+
+fn split_leading_module(text: &str) -> Option<(&str, &str)> {
+    let (module, symbol) = text.strip_suffix(')')?.split_once(" (")?;
+    Some((module, symbol.rsplit_once(" + 0x")?.0))
 }
 
 fn split_leading_source(text: &str) -> Option<(&str, u32, &str)> {

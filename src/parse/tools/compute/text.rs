@@ -1,103 +1,96 @@
 //! compute-sanitizer's default output, in which every line has a prefix of nine `=`.
 
-use super::{frame, kind_of, measure};
-use crate::model::details::kind;
-use crate::parse::lines::Line;
-use crate::parse::tools::draft::{self, Draft, Kind};
-use crate::parse::tools::findings::{ByTool, Findings, Tool};
-use crate::parse::tools::scan;
-use crate::parse::tools::writers::{WriterId, Writers};
+use super::classify::{fill_address_and_size, kind_of};
+use super::frame;
+use crate::model::report::FindingKind;
+use crate::parse::lines::{Line, scan};
+use crate::parse::tools::builder::{ReportSet, Tool};
+use crate::parse::tools::draft::{self, Draft, EntryKind};
+use crate::parse::tools::per_writer::{PerWriter, WriterId};
 
 const PREFIX: &str = "=========";
 const BANNERS: [&str; 2] = ["COMPUTE-SANITIZER", "CUDA-MEMCHECK"];
-/// Details are indented by four, and some headings by one.
+/// Lines of detail are indented by four spaces, and some headings by one.
 const DETAIL_INDENT: &str = "   ";
+const INTERNAL_ERROR: &str = "Internal Sanitizer Error";
 const MAX_PREFIX_BYTES: usize = 64;
 
 #[derive(Default)]
-pub(in crate::parse::tools) struct Parser {
-    records: Writers<Option<Draft>>,
-    /// What `--prefix` was, going by the banner.
+pub(in crate::parse::tools) struct ComputeParser {
+    drafts: PerWriter<Draft>,
+    /// The value of `--prefix`, as seen before the banner.
     custom_prefix: Option<String>,
 }
 
-impl Parser {
-    pub fn line(&mut self, line: Line<'_>, found: &mut ByTool) -> bool {
+impl ComputeParser {
+    pub fn line(&mut self, line: Line<'_>, reports: &mut ReportSet) -> bool {
         let Some(body) = self.after_prefix(line.text) else {
             return false;
         };
         let id = (line.stream, None);
         let text = body.trim_start();
         if body.starts_with(DETAIL_INDENT) {
-            if let Some(Some(draft)) = self.records.get(id) {
+            if let Some(draft) = self.drafts.get(id) {
                 add_detail(draft, text);
             }
             return true;
         }
-        commit(self.records.remove(id).flatten(), found);
+        if let Some(previous) = self.drafts.remove(id) {
+            commit(previous, reports);
+        }
         if BANNERS.contains(&text) {
-            found.of(Tool::Compute).start_run(id);
+            reports.of(Tool::Compute).start_run(id);
         } else if text.contains(" SUMMARY: ") {
-            summary(text, id, found);
+            read_summary(text, id, reports);
         } else if !text.is_empty() {
-            let draft = headed(text, line.rank);
+            let draft = new_draft(text, line.rank);
             if kind_of(&draft).is_some() {
-                found.of(Tool::Compute).continue_run(id);
+                reports.of(Tool::Compute).continue_run(id);
             }
-            *self.records.open(id, |oldest| commit(oldest, found)) = Some(draft);
+            self.drafts.insert(id, draft, |old| commit(old, reports));
         }
         true
     }
 
-    pub fn finish(self, found: &mut ByTool) {
-        self.records
-            .into_states()
-            .for_each(|draft| commit(draft, found));
+    pub fn finish(self, reports: &mut ReportSet) {
+        for draft in self.drafts.into_states() {
+            commit(draft, reports);
+        }
     }
 
     fn after_prefix<'a>(&mut self, line: &'a str) -> Option<&'a str> {
-        let gap = |rest: &'a str| rest.strip_prefix(' ').or(rest.is_empty().then_some(rest));
         if let Some(rest) = scan::after(line, PREFIX) {
-            // Rules of `=` and pytest's headings look alike, but end with one.
-            let body = gap(rest.trim_start_matches('='));
-            return body.filter(|_| !rest.ends_with('='));
+            // Horizontal rules and pytest's headings start the same way, but also end with `=`.
+            return scan::after_space(rest.trim_start_matches('='))
+                .filter(|_| !rest.ends_with('='));
         }
-        if let Some(before) = line
-            .strip_suffix(BANNERS[0])
-            .and_then(|head| head.strip_suffix(' '))
-        {
-            // A script's "Running COMPUTE-SANITIZER" is no banner.
-            let prefix = before.trim();
+        if let Some(prefix) = line.strip_suffix(" COMPUTE-SANITIZER").map(str::trim) {
+            // A script's "Running COMPUTE-SANITIZER" is not the banner.
             let is_words = prefix.chars().all(|c| c.is_alphabetic() || c == ' ');
             if !is_words && prefix.len() <= MAX_PREFIX_BYTES {
                 self.custom_prefix = Some(prefix.to_owned());
             }
             return None;
         }
-        gap(scan::after(line, self.custom_prefix.as_deref()?)?)
+        scan::after_space(scan::after(line, self.custom_prefix.as_deref()?)?)
     }
 }
 
-fn headed(heading: &str, rank: Option<u32>) -> Draft {
+fn new_draft(heading: &str, rank: Option<u32>) -> Draft {
     let mut draft = Draft::new(heading, rank);
-    if let Some(side) = scan::after(heading, "Race reported between ") {
-        add_side(&mut draft, side);
+    if let Some(access) = scan::after(heading, "Race reported between ") {
+        add_access(&mut draft, access);
     } else if heading.starts_with("Deadlock detected") {
         // `... barrier address: 0x0 at LOCATION`
-        add_side(
-            &mut draft,
-            scan::after(heading, "address: ").unwrap_or_default(),
-        );
+        let access = scan::after(heading, "address: ").unwrap_or_default();
+        add_access(&mut draft, access);
     }
     draft
 }
 
 fn add_detail(draft: &mut Draft, text: &str) {
-    if let Some(location) = ["at ", "Host Frame:", "Device Frame:"]
-        .iter()
-        .find_map(|lead| text.strip_prefix(lead))
-    {
-        // The launch's host frames go on below the device's, as its callers.
+    if let Some(location) = scan::strip_any_prefix(text, &["at ", "Host Frame:", "Device Frame:"]) {
+        // The host frames of the launch follow the device frames, as their callers.
         draft.push_frame(frame::parse(location));
     } else if let Some(module) = text.strip_prefix("in ") {
         if let Some(frame) = draft.last_frame() {
@@ -105,69 +98,64 @@ fn add_detail(draft: &mut Draft, text: &str) {
         }
     } else if !text.starts_with("Saved host backtrace") {
         draft.describe(text);
-        let side = text.strip_prefix("and ").unwrap_or(text);
-        if scan::starts_with_any(side, &["Read ", "Write ", "Atomic "]) {
-            add_side(draft, side);
+        let access = text.strip_prefix("and ").unwrap_or(text);
+        if scan::starts_with_any(access, &["Read ", "Write ", "Atomic "]) {
+            add_access(draft, access);
         }
     }
 }
 
-/// `Read access at LOCATION [3 hazards]`, or `Write Thread (0,0,0) at LOCATION`.
-fn add_side(draft: &mut Draft, side: &str) {
-    if let Some(location) = scan::after(side, " at ") {
-        let counted = location
-            .rsplit_once(" [")
-            .filter(|(_, count)| count.contains(" hazard"));
+/// Adds a stack for `Read access at LOCATION [3 hazards]` or `Write Thread (0,0,0) at LOCATION`.
+fn add_access(draft: &mut Draft, access: &str) {
+    if let Some(rest) = scan::after(access, " at ") {
+        let location = match rest.rsplit_once(" [") {
+            Some((location, count)) if count.contains(" hazard") => location,
+            _ => rest,
+        };
         draft.start_stack();
-        draft.push_frame(frame::parse(
-            counted.map_or(location, |(location, _)| location),
-        ));
+        draft.push_frame(frame::parse(location));
     }
 }
 
-fn summary(text: &str, id: WriterId, found: &mut ByTool) {
+fn read_summary(text: &str, id: WriterId, reports: &mut ReportSet) {
     let Some(count) = scan::number_after::<u64>(text, " SUMMARY: ") else {
         return;
     };
     if text.starts_with("ERROR ") {
-        let findings = found.of(Tool::Compute);
+        let report = reports.of(Tool::Compute);
         if text.contains(" not printed") {
-            return findings.count_not_printed(count);
+            return report.count_not_printed(count);
         }
-        findings.count_errors(count);
-        findings.end_run(id, None);
+        report.count_errors(count);
+        report.end_run(id, None);
     } else if text.starts_with("RACECHECK ") {
         // `7 hazards displayed (6 errors, 1 warning)`
         let errors = scan::number_after::<u64>(text, "(");
-        let total = (errors.zip(scan::number_after(text, ", ")))
-            .map_or(count, |(errors, warnings)| errors.saturating_add(warnings));
-        let findings = found.of(Tool::Compute);
-        findings.count_errors(total);
-        findings.count_not_printed(total.saturating_sub(count));
-        findings.end_run(id, None);
+        let total = match (errors, scan::number_after(text, ", ")) {
+            (Some(errors), Some(warnings)) => errors.saturating_add(warnings),
+            _ => count,
+        };
+        let report = reports.of(Tool::Compute);
+        report.count_errors(total);
+        report.count_not_printed(total.saturating_sub(count));
+        report.end_run(id, None);
     }
 }
 
-fn commit(draft: Option<Draft>, found: &mut ByTool) {
-    let Some(mut draft) = draft else { return };
-    measure(&mut draft);
-    let with_stack = (!draft.stacks.is_empty()).then_some(Kind::Other(kind::OTHER));
-    match kind_of(&draft).or(with_stack) {
-        Some(kind) if !draft.heading().starts_with("Internal Sanitizer Error") => {
-            found.of(Tool::Compute).add(kind, draft);
+fn commit(mut draft: Draft, reports: &mut ReportSet) {
+    fill_address_and_size(&mut draft);
+    let heading = draft.heading();
+    let fallback = (!draft.stacks.is_empty()).then_some(EntryKind::Finding(FindingKind::Other));
+    if let Some(kind) = kind_of(&draft).or(fallback)
+        && !heading.starts_with(INTERNAL_ERROR)
+    {
+        reports.of(Tool::Compute).add(kind, draft);
+    } else if let Some(report) = reports.existing(Tool::Compute) {
+        // Keep only the tool's known messages about the run. Other text may be the program's.
+        if scan::starts_with_any(heading, &["Error: ", "Fatal", INTERNAL_ERROR]) {
+            report.fail(heading);
+        } else if scan::starts_with_any(heading, &["Warning: ", "Target application "]) {
+            report.note(heading);
         }
-        _ => found
-            .seen(Tool::Compute)
-            .into_iter()
-            .for_each(|findings| remark(draft.heading(), findings)),
-    }
-}
-
-/// A message about the run. One that is not known to be the tool's may be the program's.
-fn remark(text: &str, findings: &mut Findings) {
-    if scan::starts_with_any(text, &["Error: ", "Fatal", "Internal Sanitizer Error"]) {
-        findings.fail(text);
-    } else if scan::starts_with_any(text, &["Warning: ", "Target application "]) {
-        findings.note(text);
     }
 }

@@ -1,138 +1,116 @@
-//! The output of `--xml --save FILE`. Written from its description, without a real capture.
+//! The output of `--xml --save FILE`. This follows the documentation, not a real capture.
 
 use std::time::Duration;
 
-use super::{kind_of, measure};
-use crate::model::details::kind;
-use crate::model::report::{MemoryErrorType, ThreadErrorType};
-use crate::parse::tools::draft::{self, Draft, Kind};
-use crate::parse::tools::findings::{Findings, Tool};
-use crate::parse::tools::scan;
-use crate::parse::tools::xml::Format;
+use super::classify::{fill_address_and_size, kind_of};
+use crate::client::records::report::{MemoryErrorType, ThreadErrorType};
+use crate::model::report::FindingKind;
+use crate::parse::lines::scan;
+use crate::parse::tools::builder::{ReportBuilder, Tool};
+use crate::parse::tools::draft::{Draft, EntryKind};
+use crate::parse::tools::xml::{XmlFormat, XmlFrame};
 
 #[derive(Default)]
-pub(in crate::parse::tools) struct Document {
-    record: Option<Record>,
+pub(in crate::parse::tools) struct ComputeXml {
+    record: Option<RecordElement>,
 }
 
 #[derive(Default)]
-struct Record {
+struct RecordElement {
     kind: String,
     draft: Draft,
-    /// Host frames come before the device's in the file, and after them in a stack.
-    host: Draft,
+    /// The file lists host frames before device frames, but in the stack they come last.
+    host_stack: Draft,
     is_in_host_stack: bool,
     is_in_what: bool,
-    frame: Option<Frame>,
+    frame: Option<XmlFrame>,
     coordinates: Vec<u32>,
 }
 
-#[derive(Default)]
-struct Frame {
-    function: String,
-    path: Option<String>,
-    module: Option<String>,
-    line: Option<u32>,
-    address: Option<usize>,
-}
-
-impl Format for Document {
+impl XmlFormat for ComputeXml {
     const TOOL: Tool = Tool::Compute;
     const ROOT: &str = "<ComputeSanitizerOutput";
 
-    fn start(&mut self, name: &str, rank: Option<u32>, findings: &mut Findings) {
-        if name == "record" {
-            self.commit(findings);
-            let draft = Draft::new("", rank);
-            self.record = Some(Record {
-                draft,
-                ..Record::default()
-            });
-        }
-        let Some(record) = &mut self.record else {
-            return;
-        };
-        match name {
-            "what" => record.is_in_what = true,
-            "hostStack" => record.is_in_host_stack = true,
-            "where" | "frame" => record.frame = Some(Frame::default()),
-            "source" | "destination" => record.draft.start_stack(),
+    fn start(&mut self, name: &str, rank: Option<u32>, report: &mut ReportBuilder) {
+        match (name, &mut self.record) {
+            ("record", _) => {
+                self.commit(report);
+                self.record.insert(RecordElement::default()).draft.rank = rank;
+            }
+            ("what", Some(record)) => record.is_in_what = true,
+            ("hostStack", Some(record)) => record.is_in_host_stack = true,
+            ("where" | "frame", Some(record)) => record.frame = Some(XmlFrame::default()),
+            ("source" | "destination", Some(record)) => record.draft.start_stack(),
             _ => {}
         }
     }
 
-    fn end(&mut self, name: &str, text: &str, findings: &mut Findings) {
+    fn end(&mut self, name: &str, text: &str, report: &mut ReportBuilder) {
         match &mut self.record {
             Some(record) if name != "record" => record.end(name, text),
-            _ => self.commit(findings),
+            _ => self.commit(report),
         }
     }
 
-    fn close(mut self, findings: &mut Findings) -> Option<Duration> {
-        self.commit(findings);
+    fn close(mut self, report: &mut ReportBuilder) -> Option<Duration> {
+        self.commit(report);
         None
     }
 }
 
-impl Document {
-    fn commit(&mut self, findings: &mut Findings) {
-        let Some(Record {
-            kind,
-            mut draft,
-            host,
-            ..
-        }) = self.record.take()
-        else {
+impl ComputeXml {
+    fn commit(&mut self, report: &mut ReportBuilder) {
+        let Some(record) = self.record.take() else {
             return;
         };
+        let mut draft = record.draft;
         if draft.description.is_empty() {
-            if kind.is_empty() {
+            if record.kind.is_empty() {
                 return;
             }
-            draft.describe(&kind);
+            draft.describe(&record.kind);
         }
-        host.frames()
-            .iter()
-            .for_each(|frame| draft.push_frame(frame.clone()));
-        draft.is_cut |= host.is_cut;
-        measure(&mut draft);
-        let by_name = match kind.as_str() {
-            // A message about the run, unless it says where in the program it happened.
-            "Sanitizer" if draft.stacks.is_empty() => return findings.fail(draft.heading()),
-            "Api" => Kind::Other(kind::CUDA_API_ERROR),
-            "Analysis" | "Hazard" => Kind::Thread(ThreadErrorType::DataRace),
-            "Initcheck" | "InitcheckApiError" => Kind::Memory(MemoryErrorType::UninitializedRead),
-            "Leak" => Kind::Memory(MemoryErrorType::MemoryLeak),
-            "Synccheck" => Kind::Other(kind::BARRIER_ERROR),
-            "UnusedMemory" => Kind::Other(kind::UNUSED_MEMORY),
-            "StackOverflow" => Kind::Other(kind::STACK_OVERFLOW),
-            _ => Kind::Other(kind::OTHER),
+        for frame in record.host_stack.frames() {
+            draft.push_frame(frame.clone());
+        }
+        draft.has_dropped_frames |= record.host_stack.has_dropped_frames;
+        fill_address_and_size(&mut draft);
+        let fallback = match record.kind.as_str() {
+            // Without a location in the program, this is a message about the run.
+            "Sanitizer" if draft.stacks.is_empty() => return report.fail(draft.heading()),
+            "Api" => EntryKind::Finding(FindingKind::CudaApiError),
+            "Analysis" | "Hazard" => EntryKind::Thread(ThreadErrorType::DataRace),
+            "Initcheck" | "InitcheckApiError" => {
+                EntryKind::Memory(MemoryErrorType::UninitializedRead)
+            }
+            "Leak" => EntryKind::Memory(MemoryErrorType::MemoryLeak),
+            "Synccheck" => EntryKind::Finding(FindingKind::BarrierError),
+            "UnusedMemory" => EntryKind::Finding(FindingKind::UnusedMemory),
+            "StackOverflow" => EntryKind::Finding(FindingKind::StackOverflow),
+            _ => EntryKind::Finding(FindingKind::Other),
         };
-        findings.add(kind_of(&draft).unwrap_or(by_name), draft);
+        report.add(kind_of(&draft).unwrap_or(fallback), draft);
     }
 }
 
-impl Record {
+impl RecordElement {
     fn end(&mut self, name: &str, text: &str) {
+        if let Some(frame) = self.frame.take_if(|_| matches!(name, "where" | "frame")) {
+            return match self.is_in_host_stack {
+                true => self.host_stack.push_frame(frame.finish()),
+                false => self.draft.push_frame(frame.finish()),
+            };
+        }
         if let Some(frame) = &mut self.frame {
-            match name {
-                "func" => frame.function = text.to_owned(),
-                "path" => frame.path = Some(text.to_owned()),
-                "module" => frame.module = Some(text.to_owned()),
-                "line" => frame.line = text.parse().ok(),
-                "pc" => frame.address = number(text),
-                "where" | "frame" => self.push_frame(),
-                _ => {}
-            }
-            return;
+            return frame.set(name, text);
         }
         match name {
             "kind" if self.kind.is_empty() => self.kind = text.to_owned(),
             "what" => self.is_in_what = false,
             "hostStack" => self.is_in_host_stack = false,
             "text" => self.draft.describe(text),
-            "size" | "accessSize" => self.draft.size = number(text),
-            "address" => self.draft.address = number(text),
+            "size" | "accessSize" => self.draft.size = scan::hex_or_decimal(text),
+            "address" => self.draft.address = scan::hex_or_decimal(text),
             "x" | "y" | "z" if self.coordinates.len() < 3 => {
                 self.coordinates.extend(text.parse::<u32>())
             }
@@ -147,26 +125,4 @@ impl Record {
             _ => {}
         }
     }
-
-    fn push_frame(&mut self) {
-        let Some(frame) = self.frame.take() else {
-            return;
-        };
-        let file = frame.path.filter(|path| !path.is_empty()).or(frame.module);
-        let draft = if self.is_in_host_stack {
-            &mut self.host
-        } else {
-            &mut self.draft
-        };
-        draft.push_frame(draft::frame(
-            &frame.function,
-            file.as_deref(),
-            frame.line,
-            frame.address,
-        ));
-    }
-}
-
-fn number(text: &str) -> Option<usize> {
-    scan::hex(text).or_else(|| scan::number(text))
 }

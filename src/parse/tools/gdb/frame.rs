@@ -1,52 +1,41 @@
-//! gdb's frame: `0xPC in FUNCTION (ARGUMENTS) at FILE:LINE`. The arguments can hold secrets, so
-//! nothing is taken from between their parentheses.
+//! Parses gdb's frames: `0xPC in FUNCTION (ARGUMENTS) at FILE:LINE`. The arguments may contain
+//! secrets, so they are skipped.
 
-use crate::model::report::StackFrame;
-use crate::parse::tools::{draft, scan};
+use crate::client::records::report::StackFrame;
+use crate::parse::lines::scan;
+use crate::parse::tools::draft;
 
 const ARTIFICIAL: [&str; 2] = ["<signal handler called>", "<function called from gdb>"];
 const MAX_ARGUMENT_NAME_BYTES: usize = 128;
 
-pub(super) struct Parsed {
-    pub frame: StackFrame,
-    /// The text does not stop in the middle.
-    pub is_whole: bool,
-}
-
-pub(super) fn parse(text: &str) -> Option<Parsed> {
+/// Returns the frame, and whether its text is complete rather than truncated.
+pub(super) fn parse(text: &str) -> Option<(StackFrame, bool)> {
     let text = text.trim_start();
     let (address, text) = match scan::split_hex(text) {
         Some((address, rest)) => (Some(address), rest.trim_start().strip_prefix("in ")?),
         None => (None, text),
     };
     if let Some(name) = ARTIFICIAL.iter().find(|name| text.starts_with(**name)) {
-        let frame = draft::frame(name, None, None, None);
-        return Some(Parsed {
-            frame,
-            is_whole: true,
-        });
+        return Some((draft::frame(name, None, None, None), true));
     }
-    let open = text
-        .match_indices(" (")
-        .map(|(at, _)| at)
-        .find(|&at| starts_arguments(&text[at + 2..]))?;
+    let mut parentheses = text.match_indices(" (").map(|(at, _)| at);
+    let open = parentheses.find(|&at| starts_arguments(&text[at + 2..]))?;
     let tail = after_arguments(&text[open + 2..]).map(str::trim_start);
-    let (file, line) = tail.and_then(place).unzip();
-    Some(Parsed {
-        is_whole: tail
-            .is_some_and(|tail| file.is_some() || !scan::starts_with_any(tail, &["at", "from"])),
-        frame: draft::frame(without_launch(&text[..open]), file, line.flatten(), address),
-    })
+    let (file, line) = tail.and_then(parse_location).unzip();
+    let is_complete =
+        tail.is_some_and(|tail| file.is_some() || !scan::starts_with_any(tail, &["at", "from"]));
+    let function = without_launch_config(&text[..open]);
+    let frame = draft::frame(function, file, line.flatten(), address);
+    Some((frame, is_complete))
 }
 
-/// cuda-gdb writes the grid and the block after a kernel's name.
-pub(super) fn without_launch(function: &str) -> &str {
-    function
-        .rsplit_once("<<<(")
-        .map_or(function, |(name, _)| name)
+/// Removes the grid and block sizes that cuda-gdb prints after a kernel's name.
+pub(super) fn without_launch_config(function: &str) -> &str {
+    &function[..function.rfind("<<<(").unwrap_or(function.len())]
 }
 
-/// A C++ name holds parentheses too, but never `name=` right after one.
+/// Whether `text`, which follows a `(`, is the argument list. A C++ name may contain parentheses
+/// too, but never with `name=` right after one.
 fn starts_arguments(text: &str) -> bool {
     let text = text.strip_prefix(' ').unwrap_or(text);
     if let Some(rest) = text.strip_prefix(')').or(text.strip_prefix("...)")) {
@@ -56,7 +45,7 @@ fn starts_arguments(text: &str) -> bool {
     name.find(|byte| b"= ()\"'".contains(byte)) == Some(b'=')
 }
 
-/// The text after the closing parenthesis, which one inside a string does not count as.
+/// The text after the argument list. Parentheses inside strings are ignored.
 fn after_arguments(text: &str) -> Option<&str> {
     let (mut depth, mut quote, mut previous) = (0usize, None, b' ');
     let mut bytes = text.bytes().enumerate();
@@ -66,7 +55,7 @@ fn after_arguments(text: &str) -> Option<&str> {
             (Some(open), _) if byte == open => quote = None,
             (Some(_), _) => {}
             (None, b'"') => quote = Some(byte),
-            // The apostrophe in gdb's own "Can't read" opens nothing.
+            // The apostrophe in gdb's own "Can't read" is not a quote.
             (None, b'\'') if previous != b'n' => quote = Some(byte),
             (None, b'(') => depth += 1,
             (None, b')') if depth == 0 => return Some(&text[at + 1..]),
@@ -78,12 +67,12 @@ fn after_arguments(text: &str) -> Option<&str> {
     None
 }
 
-/// `bt full` lists local variables after it, and one may be named `at` or `from`.
-fn place(tail: &str) -> Option<(&str, Option<u32>)> {
-    let (word, rest) = tail
-        .split_once(' ')
-        .filter(|(_, rest)| !rest.starts_with('='))?;
+/// Parses `at FILE:LINE` or `from LIBRARY`.
+fn parse_location(tail: &str) -> Option<(&str, Option<u32>)> {
+    let (word, rest) = tail.split_once(' ')?;
     match word {
+        // `bt full` lists local variables next, and one may be named `at` or `from`.
+        _ if rest.starts_with('=') => None,
         "from" => Some((rest.split(' ').next()?, None)),
         "at" => {
             let rest = rest.split(" = ").next()?;

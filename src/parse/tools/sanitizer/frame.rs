@@ -1,11 +1,12 @@
 //! A sanitizer's frame: `0xPC in FUNCTION FILE:LINE:COLUMN (MODULE+0xOFFSET)`, any part optional.
 
-use crate::model::report::StackFrame;
-use crate::parse::tools::{draft, scan};
+use crate::client::records::report::StackFrame;
+use crate::parse::lines::scan;
+use crate::parse::tools::draft;
 
 /// `text` is what follows `#N `.
 pub(super) fn parse(text: &str) -> Option<StackFrame> {
-    // gdb pads the number, and its arguments must not end up in a function's name.
+    // Reject gdb's frames, whose argument values must not end up in a function's name.
     if text.starts_with(' ') || scan::contains_any(text, &[") at ", ") from "]) {
         return None;
     }
@@ -13,7 +14,7 @@ pub(super) fn parse(text: &str) -> Option<StackFrame> {
         Some((address, rest)) => (Some(address), rest.strip_prefix(" in ").unwrap_or(rest)),
         None => (None, text),
     };
-    let (text, module) = split_module(text);
+    let (text, module) = split_module(text).map_or((text, None), |(text, name)| (text, Some(name)));
     let (function, file, line) = split_source(text.trim());
     // TSan's frames have no address, but always a module.
     if address.is_none() && module.is_none() {
@@ -30,22 +31,14 @@ pub(super) fn is_unfinished(line: &str) -> bool {
         && scan::file_and_line(line).is_none()
 }
 
-fn split_module(text: &str) -> (&str, Option<&str>) {
-    let Some(open) = text.strip_suffix(')') else {
-        return (text, None);
-    };
-    let open = open
-        .rsplit_once(") (BuildId: ")
-        .map_or(open, |(head, _)| head);
-    match open.rsplit_once(" (") {
-        Some((head, module)) if module.contains("+0x") || module.starts_with(['<', '0']) => {
-            (head, Some(module))
-        }
-        _ => (text, None),
-    }
+fn split_module(text: &str) -> Option<(&str, &str)> {
+    let text = text.strip_suffix(')')?;
+    let build_id = text.rfind(") (BuildId: ").unwrap_or(text.len());
+    let (head, module) = text[..build_id].rsplit_once(" (")?;
+    (module.contains("+0x") || module.starts_with(['<', '0'])).then_some((head, module))
 }
 
-/// Both a function's name and a path may hold spaces.
+/// Splits `FUNCTION FILE:LINE`. Both the function and the file may contain spaces.
 fn split_source(text: &str) -> (&str, Option<&str>, Option<u32>) {
     if let Some(function) = text.strip_suffix(" <null>") {
         return (function, None, None);
@@ -54,7 +47,7 @@ fn split_source(text: &str) -> (&str, Option<&str>, Option<u32>) {
         Some((text, line)) => (text, Some(line)),
         None => (text, None),
     };
-    let path = scan::from_any(text, &[" /", " ./", " ../"]).or_else(|| {
+    let path = scan::from_first(text, &[" /", " ./", " ../"]).or_else(|| {
         let last_word = &text[text.rfind(' ')?..];
         let is_path = last_word.contains(['/', '.']) && !last_word.contains(['(', ')', '>', ']']);
         (line.is_some() || is_path).then_some(last_word)

@@ -1,16 +1,16 @@
-//! The text of ASan, LSan, MSan, TSan and UBSan, from gcc and clang.
+//! The text output of ASan, LSan, MSan, TSan and UBSan, from gcc and clang.
 
+mod classify;
 mod frame;
-mod kind;
 
+use super::builder::{ReportSet, Tool};
 use super::draft::{self, Draft};
-use super::findings::{ByTool, Tool};
-use super::scan;
-use super::writers::{WriterId, Writers};
-use crate::parse::lines::Line;
+use super::per_writer::{PerWriter, WriterId};
+use crate::client::records::report::StackFrame;
+use crate::parse::lines::{Line, scan};
 
-/// Lines that add to the description. Nothing else is kept, since it may be the program's.
-const FACTS: [&str; 11] = [
+/// Lines that are added to the description. Other lines may be the program's, and are dropped.
+const DESCRIPTIONS: [&str; 11] = [
     "READ of size ",
     "WRITE of size ",
     "Read of size ",
@@ -23,7 +23,7 @@ const FACTS: [&str; 11] = [
     "Cycle in lock order graph",
     "Location is ",
 ];
-/// Lines that only head a stack.
+/// Lines that only label the next stack.
 const LABELS: [&str; 9] = [
     "freed by thread ",
     "previously allocated by thread ",
@@ -35,164 +35,154 @@ const LABELS: [&str; 9] = [
     "As if synchronized via ",
     "and previously ",
 ];
-const TSAN_RULE: &str = "==================";
+const FATAL_MESSAGES: [&str; 3] = ["CHECK failed", " CHECK failed", " has encountered a fatal"];
+const TSAN_SEPARATOR: &str = "==================";
 
 #[derive(Default)]
-pub(super) struct Parser {
-    reports: Writers<Option<Open>>,
-    /// LSan's heading is the same alone and inside ASan. Only the summary tells.
-    leaks_are_asans: bool,
+pub(super) struct SanitizerParser {
+    errors: PerWriter<PartialError>,
+    /// LSan prints the same heading alone and inside ASan. Only its summary names ASan.
+    leaks_belong_to_asan: bool,
 }
 
-struct Open {
+/// An error whose heading has been read, and whose last line has not.
+struct PartialError {
     tool: Tool,
-    /// LSan has none between its heading and its first leak.
+    /// `None` between LSan's heading and its first leak.
     draft: Option<Draft>,
-    /// UBSan's own location, which stands in for a stack.
-    location: Option<crate::model::report::StackFrame>,
+    /// The location in UBSan's heading, which is used if no stack follows.
+    location: Option<StackFrame>,
 }
 
-impl Parser {
-    pub fn line(&mut self, line: Line<'_>, found: &mut ByTool) -> bool {
+impl SanitizerParser {
+    pub fn line(&mut self, line: Line<'_>, reports: &mut ReportSet) -> bool {
         let id = (line.stream, None);
-        if let Some(open) = undefined_behavior(line) {
-            self.open(id, open, found);
+        if let Some(error) = undefined_behavior(line) {
+            self.open(id, error, reports);
             return true;
         }
-        if line.text.contains("Sanitizer") && self.announcement(line, found) {
+        if line.text.contains("Sanitizer") && self.line_with_tool_name(line, reports) {
             return true;
         }
-        let Some(Some(open)) = self.reports.get(id) else {
+        let Some(error) = self.errors.get(id) else {
             return false;
         };
-        let is_last = match open.tool {
+        let is_last = match error.tool {
             Tool::UndefinedBehavior => false,
-            Tool::Thread if line.text.trim_start() == TSAN_RULE => true,
+            Tool::Thread if line.text.trim_start() == TSAN_SEPARATOR => true,
             _ => line.text.ends_with("==ABORTING"),
         };
         if !is_last {
-            return open.line(line, found);
+            return error.line(line, reports);
         }
-        // With `print_summary=0` nothing else ends a report.
-        found.of(open.tool).end_run(id, None);
-        self.close(id, found);
+        // With `print_summary=0`, only this line marks the end.
+        reports.of(error.tool).end_run(id, None);
+        self.close(id, reports);
         true
     }
 
-    pub fn finish(self, found: &mut ByTool) {
-        for mut open in self.reports.into_states().flatten() {
-            open.commit(found);
+    pub fn finish(self, reports: &mut ReportSet) {
+        for mut error in self.errors.into_states() {
+            error.commit(reports);
         }
-        if self.leaks_are_asans {
-            found.merge(Tool::Leak, Tool::Address);
+        if self.leaks_belong_to_asan {
+            reports.merge(Tool::Leak, Tool::Address);
         }
     }
 
-    /// A heading, a summary, or a message about the sanitizer itself.
-    fn announcement(&mut self, line: Line<'_>, found: &mut ByTool) -> bool {
+    /// Reads a heading, a summary, or a message about the sanitizer itself.
+    fn line_with_tool_name(&mut self, line: Line<'_>, reports: &mut ReportSet) -> bool {
         let id = (line.stream, None);
-        let Some((before, tool, rest)) = split_at_name(line.text) else {
+        let Some((before, tool, rest)) = split_at_tool_name(line.text) else {
             return false;
         };
         let message = rest.strip_prefix(": ").unwrap_or(rest);
-        // A script's `grep "ERROR: AddressSanitizer"` has no process id before it.
+        // A script's `grep "ERROR: AddressSanitizer"` lacks the `==PID==` before it.
         let is_error = before.ends_with("==ERROR: ") || before.ends_with("== ERROR: ");
-        let is_finding = is_error && rest.starts_with(": ")
-            || before.ends_with("WARNING: ") && scan::contains_any(rest, &["(pid=", ": use-of-"]);
-        let whole = &line.text[before.len()..];
+        let is_warning = before.ends_with("WARNING: ");
+        let is_fatal =
+            before.ends_with("FATAL: ") || scan::starts_with_any(message, &FATAL_MESSAGES);
+        let is_heading = is_error && rest.starts_with(": ")
+            || is_warning && scan::contains_any(rest, &["(pid=", ": use-of-"]);
         if before.ends_with("SUMMARY: ") {
-            self.summary(line, tool, message, found);
-        } else if is_finding {
-            let draft =
-                (!message.starts_with("detected memory leaks")).then(|| headed(message, line.rank));
-            self.open(
-                id,
-                Open {
-                    tool,
-                    draft,
-                    location: None,
-                },
-                found,
-            );
-            found.of(tool).start_run(id);
+            self.summary(line, tool, message, reports);
+        } else if is_heading {
+            let is_leak_list = message.starts_with("detected memory leaks");
+            let draft = (!is_leak_list).then(|| new_draft(message, line.rank));
+            let error = PartialError {
+                tool,
+                draft,
+                location: None,
+            };
+            self.open(id, error, reports);
+            reports.of(tool).start_run(id);
         } else if let Some(count) = message.strip_prefix("reported ").and_then(scan::number) {
-            found.of(tool).count_errors(count);
-        } else if is_error
-            || before.ends_with("FATAL: ")
-            || scan::starts_with_any(
-                message,
-                &["CHECK failed", " CHECK failed", " has encountered a fatal"],
-            )
-        {
-            found.of(tool).fail(whole);
-        } else if before.ends_with("WARNING: ") {
-            found.of(tool).note(whole);
+            reports.of(tool).count_errors(count);
+        } else if is_error || is_fatal {
+            reports.of(tool).fail(&line.text[before.len()..]);
+        } else if is_warning {
+            reports.of(tool).note(&line.text[before.len()..]);
         } else if rest == ":DEADLYSIGNAL" {
-            found.of(tool);
+            reports.of(tool);
         } else {
             return false;
         }
         true
     }
 
-    fn summary(&mut self, line: Line<'_>, named: Tool, message: &str, found: &mut ByTool) {
+    fn summary(&mut self, line: Line<'_>, named: Tool, message: &str, reports: &mut ReportSet) {
         let id = (line.stream, None);
         let is_leak = message.contains(" leaked in ");
-        self.leaks_are_asans |= is_leak && named == Tool::Address;
+        self.leaks_belong_to_asan |= is_leak && named == Tool::Address;
         let tool = if is_leak { Tool::Leak } else { named };
-        let had_heading = self.close(id, found) == Some(tool);
-        let findings = found.of(tool);
-        if !findings.end_run(id, None) && !had_heading {
-            // The log starts after the heading, as a `tail` of it does.
+        let had_heading = self.close(id, reports) == Some(tool);
+        let report = reports.of(tool);
+        if !report.end_run(id, None) && !had_heading {
+            // The log starts after the heading, for example because it came from `tail`.
             let mut draft = Draft::new(message, line.rank);
             draft.size = scan::number(message).filter(|_| is_leak);
-            findings.details.truncated = true;
-            findings.add(kind::of(tool, &draft), draft);
+            report.details.truncated = true;
+            report.add(classify::kind_of(tool, &draft), draft);
         }
     }
 
-    fn open(&mut self, id: WriterId, open: Open, found: &mut ByTool) {
-        let interrupted = self
-            .close(id, found)
-            .filter(|&tool| tool != Tool::UndefinedBehavior);
-        if let Some(tool) = interrupted {
-            found
-                .of(tool)
-                .note("A report begins inside another, so a stack may be missing or mixed.");
+    fn open(&mut self, id: WriterId, error: PartialError, reports: &mut ReportSet) {
+        if let Some(interrupted) = self.close(id, reports)
+            && interrupted != Tool::UndefinedBehavior
+        {
+            let note = "A report begins inside another, so a stack may be missing or mixed.";
+            reports.of(interrupted).note(note);
         }
-        found.of(open.tool);
-        let commit =
-            |oldest: Option<Open>| oldest.into_iter().for_each(|mut open| open.commit(found));
-        *self.reports.open(id, commit) = Some(open);
+        reports.of(error.tool);
+        self.errors.insert(id, error, |mut old| old.commit(reports));
     }
 
-    /// Returns the tool whose report was open.
-    fn close(&mut self, id: WriterId, found: &mut ByTool) -> Option<Tool> {
-        let mut open = self.reports.remove(id)??;
-        open.commit(found);
-        Some(open.tool)
+    /// Commits the writer's open error, if it has one, and returns that error's tool.
+    fn close(&mut self, id: WriterId, reports: &mut ReportSet) -> Option<Tool> {
+        let mut error = self.errors.remove(id)?;
+        error.commit(reports);
+        Some(error.tool)
     }
 }
 
-impl Open {
-    fn line(&mut self, line: Line<'_>, found: &mut ByTool) -> bool {
+impl PartialError {
+    fn line(&mut self, line: Line<'_>, reports: &mut ReportSet) -> bool {
+        const LEAKS: [&str; 2] = ["Direct leak of ", "Indirect leak of "];
         if self.tool == Tool::Leak
-            && let Some(heading) =
-                scan::from_any(line.text, &["Direct leak of ", "Indirect leak of "])
+            && let Some(heading) = scan::from_first(line.text, &LEAKS)
         {
-            self.commit(found);
-            let mut draft = Draft::new(heading.trim_end_matches(" allocated from:"), line.rank);
-            draft.size = scan::number_after(heading, " of ");
-            self.draft = Some(draft);
+            self.commit(reports);
+            let draft = Draft::new(heading.trim_end_matches(" allocated from:"), line.rank);
+            self.draft.insert(draft).size = scan::number_after(heading, " of ");
             return true;
         }
         let Some(draft) = &mut self.draft else {
             return false;
         };
-        // UBSan has one stack and may have no last line, so a later `#0` is not its own.
-        let has_one_stack = self.tool == Tool::UndefinedBehavior && self.location.is_some();
+        // UBSan prints one stack and may print no last line, so a second `#0` is another tool's.
+        let has_one_stack = self.location.is_some();
         if has_one_stack && line.unterminated && frame::is_unfinished(line.text) {
-            found.of(self.tool).details.truncated = true;
+            reports.of(self.tool).details.truncated = true;
         }
         for (depth, text) in scan::numbered_frames(line.text) {
             let is_next = depth == draft.depth() || depth == 0 && !has_one_stack;
@@ -204,37 +194,37 @@ impl Open {
                 return true;
             }
         }
-        !has_one_stack && add_sentence(draft, line.text)
+        !has_one_stack && add_detail(draft, line.text)
     }
 
-    fn commit(&mut self, found: &mut ByTool) {
+    fn commit(&mut self, reports: &mut ReportSet) {
         let Some(mut draft) = self.draft.take() else {
             return;
         };
         if let Some(location) = self.location.take().filter(|_| draft.stacks.is_empty()) {
             draft.push_frame(location);
         }
-        found.of(self.tool).add(kind::of(self.tool, &draft), draft);
+        let kind = classify::kind_of(self.tool, &draft);
+        reports.of(self.tool).add(kind, draft);
     }
 }
 
-fn add_sentence(draft: &mut Draft, text: &str) -> bool {
-    if let Some(place) = scan::after(text, " is located ") {
-        let sentence = format!("The address is located {place}");
+/// Returns whether `text` is one of the sanitizer's lines of detail.
+fn add_detail(draft: &mut Draft, text: &str) -> bool {
+    if let Some(position) = scan::after(text, " is located ") {
+        let sentence = format!("The address is located {position}");
         draft.describe(&sentence);
         draft.label(&sentence);
-    } else if let Some(fact) = scan::from_any(text, &FACTS) {
-        let is_access = fact.contains(" of size ") && !fact.starts_with("Location");
-        if fact.starts_with("Previous ") && !is_access {
+    } else if let Some(detail) = scan::from_first(text, &DESCRIPTIONS) {
+        if detail.contains(" of size ") && !detail.starts_with("Location") {
+            draft.size = draft.size.or(scan::number_after(detail, " of size "));
+            draft.address = draft.address.or(scan::hex_after(detail, &[" at "]));
+        } else if detail.starts_with("Previous ") {
             return false;
         }
-        if is_access {
-            draft.size = draft.size.or(scan::number_after(fact, " of size "));
-            draft.address = draft.address.or(scan::hex_after(fact, &[" at "]));
-        }
-        draft.describe(fact.trim_end_matches(':'));
-        draft.label(fact);
-    } else if let Some(label) = scan::from_any(text, &LABELS) {
+        draft.describe(detail.trim_end_matches(':'));
+        draft.label(detail);
+    } else if let Some(label) = scan::from_first(text, &LABELS) {
         draft.label(label);
     } else {
         return false;
@@ -242,41 +232,41 @@ fn add_sentence(draft: &mut Draft, text: &str) -> bool {
     true
 }
 
-fn headed(message: &str, rank: Option<u32>) -> Draft {
-    let registers = scan::from_any(message, &[" at pc ", " (pc ", " (pid="]).unwrap_or_default();
+fn new_draft(message: &str, rank: Option<u32>) -> Draft {
+    let registers = scan::from_first(message, &[" at pc ", " (pc ", " (pid="]).unwrap_or_default();
     let heading = &message[..message.len() - registers.len()];
     let mut draft = Draft::new(heading.trim_end_matches(':'), rank);
     draft.address = scan::hex_after(heading, &[" address ", " on ", "-ed: "]);
-    draft.thread = scan::thread_in(heading).or_else(|| scan::number_after(registers, " T"));
+    draft.thread = scan::thread_id(heading).or_else(|| scan::number_after(registers, " T"));
     draft
 }
 
-/// `FILE:LINE:COLUMN: runtime error: ...`. Go's panics have the words, but no location.
-fn undefined_behavior(line: Line<'_>) -> Option<Open> {
-    const MARK: &str = ": runtime error: ";
-    let message = scan::after(line.text, MARK)?;
-    let before = &line.text[..line.text.len() - message.len() - MARK.len()];
-    // An absolute path may hold spaces. Otherwise what comes before a space is the program's.
-    let place = match before.trim_start() {
+/// Parses `FILE:LINE:COLUMN: runtime error: ...`. Go's panics have these words but no location.
+fn undefined_behavior(line: Line<'_>) -> Option<PartialError> {
+    const MARKER: &str = ": runtime error: ";
+    let message = scan::after(line.text, MARKER)?;
+    let before = &line.text[..line.text.len() - message.len() - MARKER.len()];
+    // An absolute path may contain spaces. Otherwise, text before a space is the program's output.
+    let location = match before.trim_start() {
         path if path.starts_with('/') => path,
         mixed => mixed.rsplit(' ').next()?,
     };
-    let (file, number) = match scan::file_and_line(place) {
+    let (file, number) = match scan::file_and_line(location) {
         Some((file, number)) => (Some(file), Some(number)),
-        None if place == "<unknown>" => (None, None),
-        None => (Some(place.strip_prefix('(')?.strip_suffix(')')?), None),
+        None if location == "<unknown>" => (None, None),
+        None => (Some(location.strip_prefix('(')?.strip_suffix(')')?), None),
     };
-    let mut draft = Draft::new(&format!("{place}: {message}"), line.rank);
-    draft.identity = draft::shortened(place);
-    Some(Open {
+    let mut draft = Draft::new(&format!("{location}: {message}"), line.rank);
+    draft.dedup_key = draft::shortened(location);
+    Some(PartialError {
         tool: Tool::UndefinedBehavior,
         draft: Some(draft),
         location: Some(draft::frame("", file, number, None)),
     })
 }
 
-/// The text before a sanitizer's name, the sanitizer, and the text after.
-fn split_at_name(text: &str) -> Option<(&str, Tool, &str)> {
+/// The text before a sanitizer's name, the sanitizer, and the text after the name.
+fn split_at_tool_name(text: &str) -> Option<(&str, Tool, &str)> {
     const NAMES: [(&str, Tool); 6] = [
         ("HWAddress", Tool::Address),
         ("Address", Tool::Address),

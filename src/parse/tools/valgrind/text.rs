@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
-use super::{FATAL_SIGNAL, add_sentence, elapsed, headed, kind_of};
-use crate::model::details::kind;
-use crate::model::report::{MemoryErrorType, StackFrame};
-use crate::parse::lines::Line;
-use crate::parse::tools::draft::{self, Draft, Kind};
-use crate::parse::tools::findings::{ByTool, Findings, Tool};
-use crate::parse::tools::scan;
-use crate::parse::tools::writers::{WriterId, Writers};
+use super::messages::{add_detail, elapsed, kind_of, new_draft, occurrences};
+use crate::client::records::report::{MemoryErrorType, StackFrame};
+use crate::model::report::FindingKind;
+use crate::parse::lines::{Line, scan};
+use crate::parse::tools::builder::{ReportSet, Tool};
+use crate::parse::tools::draft::{self, Draft, EntryKind};
+use crate::parse::tools::per_writer::{PerWriter, WriterId};
+
+const LEAK: EntryKind = EntryKind::Memory(MemoryErrorType::MemoryLeak);
+const SIGNAL: EntryKind = EntryKind::Finding(FindingKind::Signal);
 
 /// Lines that belong to the error before them, although they are not indented.
 const CONTINUATIONS: [&str; 9] = [
@@ -25,37 +27,44 @@ const CONTINUATIONS: [&str; 9] = [
 ];
 
 #[derive(Default)]
-pub(in crate::parse::tools) struct Parser {
-    processes: Writers<Process>,
+pub(in crate::parse::tools) struct ValgrindParser {
+    processes: PerWriter<ProcessLog>,
 }
 
+/// The parser's state for one process.
 #[derive(Default)]
-struct Process {
+struct ProcessLog {
     draft: Option<Draft>,
-    /// An error's last line is blank, unless it is a fatal signal. A log that ends on another was cut.
+    /// Every error except a fatal signal ends with a blank line. Without one, it was truncated.
     is_inside_error: bool,
+    rank: Option<u32>,
     /// valgrind names the thread only when it changes.
     thread: Option<u32>,
-    /// `-s` lists each error again at the end, under its count.
+    /// With `-s`, each error is listed again at the end, after a line with this count.
     listed_count: Option<u32>,
-    /// Errors in the report that valgrind's summary counts too.
-    reported: u64,
+    /// The number of printed errors, of the kinds that valgrind's summary counts.
+    printed_count: u64,
     summary_count: Option<u64>,
     has_leak_records: bool,
 }
 
-impl Parser {
-    pub fn line(&mut self, line: Line<'_>, found: &mut ByTool) -> bool {
+impl ValgrindParser {
+    pub fn line(&mut self, line: Line<'_>, reports: &mut ReportSet) -> bool {
         let Some((pid, time, body)) = split_prefix(line.text) else {
             return false;
         };
         let id = (line.stream, Some(pid));
-        let process = self.processes.open(id, |oldest| oldest.close(found));
+        let on_evict = |oldest: ProcessLog| oldest.close(reports);
+        let process = match self.processes.get(id) {
+            Some(process) => process,
+            None => self.processes.insert(id, ProcessLog::default(), on_evict),
+        };
         let text = body.trim_start();
+        process.rank = line.rank;
         process.is_inside_error = !text.is_empty();
-        if let Some((is_first, frame)) = frame(text) {
+        if let Some(frame) = parse_frame(text) {
             if let Some(draft) = &mut process.draft {
-                if is_first {
+                if text.starts_with("at ") {
                     draft.start_stack();
                 }
                 draft.push_frame(frame);
@@ -64,124 +73,108 @@ impl Parser {
             || scan::starts_with_any(text, &CONTINUATIONS)
             || text.ends_with("was first observed at:")
         {
-            process.detail(text, line.rank, found);
+            process.detail(text, reports);
         } else if !text.is_empty() {
-            process.commit(found);
-            process.heading(text, id, time, line.rank, found);
+            process.commit(reports);
+            process.heading(text, id, time, reports);
         }
         true
     }
 
-    pub fn finish(self, found: &mut ByTool) {
-        self.processes
-            .into_states()
-            .for_each(|process| process.close(found));
+    pub fn finish(self, reports: &mut ReportSet) {
+        for process in self.processes.into_states() {
+            process.close(reports);
+        }
     }
 }
 
-impl Process {
+impl ProcessLog {
     fn heading(
         &mut self,
         text: &str,
         id: WriterId,
         time: Option<Duration>,
-        rank: Option<u32>,
-        found: &mut ByTool,
+        reports: &mut ReportSet,
     ) {
         if text.starts_with("Using Valgrind-") {
-            // Containers reuse process ids.
-            std::mem::take(self).close(found);
+            // This is a new process with the same id, as is common in containers.
+            std::mem::take(self).close(reports);
             self.thread = Some(1);
-            found.of(Tool::Valgrind).continue_run(id);
+            reports.of(Tool::Valgrind).continue_run(id);
         } else if let Some(count) = text.strip_prefix("ERROR SUMMARY: ").and_then(scan::number) {
-            // With `-s` it comes twice.
+            // With `-s` the summary is printed twice.
             if self.summary_count.replace(count).is_none() {
-                let findings = found.of(Tool::Valgrind);
-                findings.count_errors(count);
-                findings.end_run(id, time);
+                let report = reports.of(Tool::Valgrind);
+                report.count_errors(count);
+                report.end_run(id, time);
             }
         } else if text.contains(" errors in context ") {
-            self.listed_count =
-                scan::number::<u64>(text).map(|count| count.try_into().unwrap_or(u32::MAX));
+            self.listed_count = occurrences(text);
         } else if let Some(thread) = text.strip_prefix("Thread ").and_then(scan::number) {
             self.thread = Some(thread);
         } else if text.starts_with("More than ") && text.contains(" errors detected") {
-            found.of(Tool::Valgrind).note(text);
+            reports.of(Tool::Valgrind).note(text);
         } else if !text.ends_with(" was created")
             && !scan::starts_with_any(text, &["Warning: ", "Command: "])
         {
-            self.draft = Some(headed(text, self.thread, rank));
+            self.draft = Some(new_draft(text, self.thread, self.rank));
         }
     }
 
-    fn detail(&mut self, text: &str, rank: Option<u32>, found: &mut ByTool) {
+    fn detail(&mut self, text: &str, reports: &mut ReportSet) {
         let Some(draft) = &mut self.draft else { return };
         if draft.heading() != "LEAK SUMMARY:" {
-            return add_sentence(draft, text);
+            return add_detail(draft, text);
         }
-        // Without `--leak-check=full` these totals are all that there is of a leak.
+        // Without `--leak-check=full`, these totals are the only sign of a leak.
         let is_lost = scan::starts_with_any(text, &["definitely lost:", "possibly lost:"]);
         let size = scan::number_after(text, ":").filter(|&bytes: &usize| bytes > 0);
         if is_lost && size.is_some() && !self.has_leak_records {
-            let mut leak = Draft::new(text, rank);
+            let mut leak = Draft::new(text, self.rank);
             leak.describe("Rerun with --leak-check=full to see where it was allocated");
             leak.size = size;
-            found
-                .of(Tool::Valgrind)
-                .add(Kind::Memory(MemoryErrorType::MemoryLeak), leak);
+            reports.of(Tool::Valgrind).add(LEAK, leak);
         }
     }
 
-    fn commit(&mut self, found: &mut ByTool) {
+    fn commit(&mut self, reports: &mut ReportSet) {
         let Some(draft) = self.draft.take() else {
             return;
         };
-        let with_stack = (!draft.stacks.is_empty()).then_some(Kind::Other(kind::OTHER));
-        let Some(kind) = kind_of(&draft).or(with_stack) else {
+        let fallback = (!draft.stacks.is_empty()).then_some(EntryKind::Finding(FindingKind::Other));
+        let Some(kind) = kind_of(&draft).or(fallback) else {
             return;
         };
-        let findings = found.of(Tool::Valgrind);
-        let heading = draft.heading();
-        if heading.starts_with(FATAL_SIGNAL) {
-            findings.details.run_failed = true;
-        }
-        self.has_leak_records |= kind == Kind::Memory(MemoryErrorType::MemoryLeak);
-        let count = self
-            .listed_count
-            .take()
-            .map_or(1, |count| count.saturating_sub(1));
-        if !heading.starts_with(FATAL_SIGNAL)
-            && !scan::contains_any(heading, &["indirectly lost", "still reachable"])
-        {
-            self.reported += u64::from(count);
+        let report = reports.of(Tool::Valgrind);
+        report.details.run_failed |= kind == SIGNAL;
+        self.has_leak_records |= kind == LEAK;
+        // A listed error was already counted once, when it was first printed.
+        let listed_count = self.listed_count.take();
+        let count = listed_count.map_or(1, |count| count.saturating_sub(1));
+        let is_minor = scan::contains_any(draft.heading(), &["indirectly lost", "still reachable"]);
+        if kind != SIGNAL && !is_minor {
+            self.printed_count += u64::from(count);
         }
         if count > 0 {
-            findings.add_times(kind, draft, count);
+            report.add_times(kind, draft, count);
         }
     }
 
-    fn close(mut self, found: &mut ByTool) {
-        let was_cut = self.is_inside_error
-            && self
-                .draft
-                .as_ref()
-                .and_then(kind_of)
-                .is_some_and(|kind| kind != Kind::Other(kind::SIGNAL));
-        self.commit(found);
-        if let Some(findings) = found.seen(Tool::Valgrind) {
-            self.settle(was_cut, findings);
-        }
-    }
-
-    fn settle(&self, was_cut: bool, findings: &mut Findings) {
-        match self.summary_count {
-            Some(count) => findings.count_not_printed(count.saturating_sub(self.reported)),
-            None => findings.details.truncated |= was_cut,
+    fn close(mut self, reports: &mut ReportSet) {
+        let open_kind = self.draft.as_ref().and_then(kind_of);
+        let is_truncated = self.is_inside_error && open_kind.is_some_and(|kind| kind != SIGNAL);
+        self.commit(reports);
+        if let Some(report) = reports.existing(Tool::Valgrind) {
+            match self.summary_count {
+                Some(count) => report.count_not_printed(count.saturating_sub(self.printed_count)),
+                None => report.details.truncated |= is_truncated,
+            }
         }
     }
 }
 
-/// Finds `==PID== ` or, with `--time-stamp`, `==00:00:00:01.234 PID== `.
+/// Finds `==PID== ` or, with `--time-stamp`, `==00:00:00:01.234 PID== `. Returns the pid, the time
+/// and the rest of the line.
 fn split_prefix(line: &str) -> Option<(u32, Option<Duration>, &str)> {
     const MAX_PREFIX_BYTES: usize = 32;
     let bytes = line.as_bytes();
@@ -194,8 +187,8 @@ fn split_prefix(line: &str) -> Option<(u32, Option<Duration>, &str)> {
             .bytes()
             .take(MAX_PREFIX_BYTES)
             .position(|byte| byte == b'=')?;
-        let (inside, body) = (&rest[..length], rest[length..].strip_prefix("==")?);
-        let body = body.strip_prefix(' ').or(body.is_empty().then_some(body))?;
+        let (inside, rest) = rest.split_at(length);
+        let body = scan::after_space(rest.strip_prefix("==")?)?;
         Some(match inside.split_once(' ') {
             Some((time, pid)) => (pid.parse().ok()?, Some(elapsed(time)?), body),
             None => (inside.parse().ok()?, None, body),
@@ -203,25 +196,19 @@ fn split_prefix(line: &str) -> Option<(u32, Option<Duration>, &str)> {
     })
 }
 
-/// `at 0xPC: FUNCTION (FILE:LINE)` or `by 0xPC: FUNCTION (in OBJECT)`, and whether it was `at`.
-fn frame(text: &str) -> Option<(bool, StackFrame)> {
-    let (word, rest) = text
-        .split_at_checked(3)
-        .filter(|(word, _)| matches!(*word, "at " | "by "))?;
-    let (address, rest) = scan::split_hex(rest)?;
+/// Parses `at 0xPC: FUNCTION (FILE:LINE)` or `by 0xPC: FUNCTION (in OBJECT)`.
+fn parse_frame(text: &str) -> Option<StackFrame> {
+    let (address, rest) = scan::split_hex(scan::strip_any_prefix(text, &["at ", "by "])?)?;
     let rest = rest.strip_prefix(':').unwrap_or(rest);
-    let place = rest.strip_suffix(')').and_then(|open| {
-        let (function, place) = open.rsplit_once(" (")?;
-        match place.strip_prefix("in ") {
-            Some(object) => Some((function, Some(object), None)),
-            None => {
-                scan::file_and_line(place).map(|(file, line)| (function, Some(file), Some(line)))
-            }
-        }
-    });
-    let (function, file, line) = place.unwrap_or((rest, None, None));
-    Some((
-        word == "at ",
-        draft::frame(function, file, line, Some(address)),
-    ))
+    let (function, file, line) = split_location(rest).unwrap_or((rest, None, None));
+    Some(draft::frame(function, file, line, Some(address)))
+}
+
+fn split_location(text: &str) -> Option<(&str, Option<&str>, Option<u32>)> {
+    let (function, location) = text.strip_suffix(')')?.rsplit_once(" (")?;
+    if let Some(object) = location.strip_prefix("in ") {
+        return Some((function, Some(object), None));
+    }
+    let (file, line) = scan::file_and_line(location)?;
+    Some((function, Some(file), Some(line)))
 }

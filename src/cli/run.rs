@@ -1,0 +1,158 @@
+//! `vramscope run`: a job with the Python module loaded, and a verdict when it fails.
+
+use std::env;
+use std::ffi::OsString;
+use std::io::{self, ErrorKind, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use signal_hook::consts::{SIGINT, SIGPIPE};
+
+use super::failure::Failure;
+use super::flags::ClientFlags;
+use super::output;
+use crate::launch::{self, Ended, Job, LaunchError, print_message};
+use crate::model::job::JobExit;
+use crate::model::oom::{Explanation, Verdict};
+use crate::view::job::describe_end;
+use crate::view::terminal;
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    agent: ClientFlags,
+    /// How often the allocator's figures are sent [default: 1s]
+    #[arg(long = "job.interval", env = "VRAMSCOPE_JOB_INTERVAL", value_name = "TIME", value_parser = interval)]
+    interval: Option<Duration>,
+    /// How often its block map is taken, or 0 for only at a failed allocation [default: 20s]
+    #[arg(
+        long = "job.block-map-interval",
+        env = "VRAMSCOPE_JOB_BLOCK_MAP_INTERVAL",
+        value_name = "TIME",
+        value_parser = interval_or_off
+    )]
+    block_map_interval: Option<Duration>,
+    /// Have the job say on standard error what it watches, and what it cannot read or send
+    #[arg(
+        long = "job.debug",
+        env = "VRAMSCOPE_JOB_DEBUG",
+        value_parser = clap::builder::FalseyValueParser::new()
+    )]
+    debug: bool,
+    /// Where the kernel's count of OOM kills is read
+    #[arg(
+        long = "path.procfs",
+        env = "VRAMSCOPE_PATH_PROCFS",
+        value_name = "FOLDER",
+        default_value = "/proc"
+    )]
+    procfs: PathBuf,
+    /// Where the cgroup's count of OOM kills is read
+    #[arg(
+        long = "path.sysfs",
+        env = "VRAMSCOPE_PATH_SYSFS",
+        value_name = "FOLDER",
+        default_value = "/sys"
+    )]
+    sysfs: PathBuf,
+    /// The job
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+pub(super) fn run(args: Args) -> Result<ExitCode, Failure> {
+    let Some((program, arguments)) = args.command.split_first() else {
+        return Err(Failure::usage("no command is given"));
+    };
+    let job = Job {
+        program,
+        arguments,
+        environment: args.settings(),
+        agent: &|| args.agent.client(),
+        procfs: &args.procfs,
+        sysfs: &args.sysfs,
+        debug: args.debug,
+    };
+    match job.run() {
+        Ok(Ended {
+            status,
+            exit,
+            verdict,
+        }) => {
+            if let Some(verdict) = verdict {
+                print_verdict(&exit, &verdict.explanation);
+            }
+            Ok(launch::exit_like_child(status))
+        }
+        Err(LaunchError::Spawn(error)) => {
+            print_message(format!("cannot run {}: {error}", program.display()));
+            let not_found = error.kind() == ErrorKind::NotFound;
+            Ok(ExitCode::from(if not_found { 127 } else { 126 }))
+        }
+        Err(error) => Err(Failure::failed(error)),
+    }
+}
+
+impl Args {
+    /// The flags as the variables that the Python module reads. Paths are made absolute, because the
+    /// job may change its working directory.
+    fn settings(&self) -> Vec<(&'static str, OsString)> {
+        let path = |path: &Option<PathBuf>| {
+            let path = path.as_ref()?;
+            Some(
+                std::path::absolute(path)
+                    .unwrap_or_else(|_| path.clone())
+                    .into(),
+            )
+        };
+        let time = |time: Option<Duration>| Some(format!("{}ms", time?.as_millis()).into());
+        let debug = self.debug || env::var_os("VRAMSCOPE_JOB_DEBUG").is_some();
+        [
+            ("VRAMSCOPE_INGEST_SOCKET", path(&self.agent.socket)),
+            (
+                "VRAMSCOPE_INGEST_ADDRESS",
+                self.agent.address.clone().map(Into::into),
+            ),
+            ("VRAMSCOPE_INGEST_TOKEN_FILE", path(&self.agent.token_file)),
+            ("VRAMSCOPE_JOB_INTERVAL", time(self.interval)),
+            (
+                "VRAMSCOPE_JOB_BLOCK_MAP_INTERVAL",
+                time(self.block_map_interval),
+            ),
+            (
+                "VRAMSCOPE_JOB_DEBUG",
+                debug.then(|| u8::from(self.debug).to_string().into()),
+            ),
+        ]
+        .into_iter()
+        .filter_map(|(name, value)| Some((name, value?)))
+        .collect()
+    }
+}
+
+fn print_verdict(job: &JobExit, explanation: &Explanation) {
+    let end = describe_end(job);
+    if explanation.verdict != Verdict::None {
+        print_message(end);
+        let page = terminal::render(explanation, &[], output::terminal(&io::stderr()));
+        let _ = io::stderr().write_all(page.as_bytes());
+    } else if !matches!(job.signal, Some(SIGINT | SIGPIPE)) {
+        // Shells do not report those two signals either.
+        print_message(format!("{end}. Verdict: none. {}", explanation.summary));
+    }
+}
+
+fn interval_or_off(text: &str) -> Result<Duration, &'static str> {
+    match humantime::parse_duration(text.trim()) {
+        Ok(Duration::ZERO) => Ok(Duration::ZERO),
+        _ => interval(text),
+    }
+}
+
+fn interval(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_millis(10)..=Duration::from_secs(3600);
+    (humantime::parse_duration(text.trim()).ok())
+        .filter(|time| allowed.contains(time))
+        .ok_or("expected a time from 10ms to 60m with its unit, such as 500ms or 5s")
+}

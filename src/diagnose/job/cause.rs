@@ -1,0 +1,217 @@
+//! The possible causes of a job's end, and the one ranking among them.
+
+use crate::diagnose::advice::{Advice, HOST_OOM};
+use crate::diagnose::oom::finding::OomFinding;
+use crate::model::event::Severity;
+use crate::model::fault::{CountedKill, OomVictim, XidClass, XidGpu, XidKind};
+use crate::model::job::{JobVerdict, KillsDuringJob};
+use crate::model::oom::{Explanation, Verdict};
+
+/// This Xid hits only the process whose memory was bad.
+const CONTAINED_ECC_ERROR: u32 = 94;
+/// This Xid follows the one that says what went wrong.
+pub(super) const CHANNEL_STOPPED: u32 = 43;
+
+#[derive(Debug, Clone)]
+pub(crate) enum Cause {
+    /// An OOM kill in the kernel log.
+    LoggedKill { victim: OomVictim, link: KillLink },
+    /// A rise of the kill count of the job's workload. `whole_job` if it left no process of the job.
+    CountedKill { kill: CountedKill, whole_job: bool },
+    /// Slurm's message about an OOM kill.
+    SlurmKill,
+    /// Made by [`Cause::xid`], which leaves out harmless Xids.
+    Xid {
+        xid: u32,
+        gpu: XidGpu,
+        link: XidLink,
+    },
+    /// A failed allocation. `fatal` if its exception ended a process.
+    Allocation {
+        finding: Box<OomFinding>,
+        fatal: bool,
+    },
+    /// A failed allocation that the agent explained while the job ran.
+    ExplainedAllocation {
+        explanation: Explanation,
+        fatal: bool,
+    },
+    /// The counters that `run` reads, and whether SIGKILL ended the job.
+    KillCounters {
+        kills: KillsDuringJob,
+        by_sigkill: bool,
+    },
+    /// The verdict that the sender of a job's record came to.
+    Reported(JobVerdict),
+    /// The sender suspected an OOM kill, and the kernel log shows that there was none.
+    KillRuledOut,
+    /// Nobody reported the job's end.
+    Vanished,
+}
+
+/// What connects a logged kill to the job, strongest first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum KillLink {
+    /// The job's whole container was killed with the victim.
+    Group,
+    /// The victim is one of the job's processes.
+    Process,
+    /// The victim ran in the job's container or Slurm job.
+    Workload,
+    /// Only the user and the time match.
+    Time,
+    /// The kill is in the log that was given to `explain`, so it is taken to be the job's.
+    SameLog,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum XidLink {
+    /// The Xid names one of the job's processes, or disabled one of its GPUs.
+    Certain,
+    Possible,
+    /// The Xid is in the log that was given to `explain`, so it is taken to be the job's.
+    SameLog,
+}
+
+/// Best first. `docs/jobs.md` has the same order as a table.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    GroupKill,
+    ProcessKill,
+    WholeWorkloadKill,
+    CertainXid(XidRank),
+    /// A fatal allocation, or another cause that the sender is certain of.
+    CertainCause,
+    KillInWorkload,
+    CountedKillInWorkload,
+    KillAtTheSameTime,
+    PossibleXid(XidRank),
+    /// A SIGKILL while a kill counter rose, or any verdict that the sender is not certain of.
+    Suspicion,
+    CaughtAllocation,
+    NoCause,
+}
+
+/// Among several Xids, the cause ranks above its consequences.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum XidRank {
+    WholeGpu,
+    Application,
+    Consequence,
+}
+
+/// The best of the candidates. Of equally ranked ones, the first.
+pub(super) fn choose(candidates: impl IntoIterator<Item = Cause>) -> Option<Cause> {
+    candidates.into_iter().min_by_key(Cause::rank)
+}
+
+pub(super) fn hits_whole_gpu(xid: u32) -> bool {
+    XidKind::of(xid).class == XidClass::Hardware && xid != CONTAINED_ECC_ERROR
+}
+
+impl Cause {
+    /// `None` for an Xid that jobs survive. `nonfatal` is the driver's mark on NVLink errors.
+    pub(super) fn xid(xid: u32, nonfatal: bool, gpu: XidGpu, link: XidLink) -> Option<Self> {
+        let kind = XidKind::of(xid);
+        let is_harmful = match kind.class {
+            XidClass::Notice => false,
+            XidClass::Hardware => kind.severity == Severity::Error && !nonfatal,
+            XidClass::Application | XidClass::Unknown => true,
+        };
+        is_harmful.then_some(Self::Xid { xid, gpu, link })
+    }
+
+    fn rank(&self) -> Rank {
+        match self {
+            Self::LoggedKill { link, .. } => match link {
+                KillLink::Group => Rank::GroupKill,
+                KillLink::Process | KillLink::SameLog => Rank::ProcessKill,
+                KillLink::Workload => Rank::KillInWorkload,
+                KillLink::Time => Rank::KillAtTheSameTime,
+            },
+            Self::CountedKill {
+                whole_job: true, ..
+            } => Rank::WholeWorkloadKill,
+            Self::CountedKill { .. } | Self::SlurmKill => Rank::CountedKillInWorkload,
+            Self::Xid { xid, link, .. } => {
+                let rank = match *xid {
+                    xid if hits_whole_gpu(xid) => XidRank::WholeGpu,
+                    CHANNEL_STOPPED => XidRank::Consequence,
+                    _ => XidRank::Application,
+                };
+                match link {
+                    XidLink::Certain | XidLink::SameLog => Rank::CertainXid(rank),
+                    XidLink::Possible => Rank::PossibleXid(rank),
+                }
+            }
+            Self::Allocation { fatal, .. } | Self::ExplainedAllocation { fatal, .. } => {
+                if *fatal {
+                    Rank::CertainCause
+                } else {
+                    Rank::CaughtAllocation
+                }
+            }
+            Self::Reported(sent) if sent.certain && self.verdict().names_a_cause() => {
+                Rank::CertainCause
+            }
+            Self::KillCounters { .. } if self.verdict() == Verdict::HostOom => Rank::Suspicion,
+            Self::Reported(_) => Rank::Suspicion,
+            Self::KillCounters { .. } | Self::KillRuledOut | Self::Vanished => Rank::NoCause,
+        }
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        use KillsDuringJob::{InCgroup, OnHost};
+        match self {
+            Self::LoggedKill { .. } | Self::CountedKill { .. } | Self::SlurmKill => {
+                Verdict::HostOom
+            }
+            Self::Xid { .. } => Verdict::GpuFault,
+            Self::Allocation { finding, .. } => finding.verdict(),
+            Self::ExplainedAllocation { explanation, .. }
+            | Self::Reported(JobVerdict { explanation, .. }) => explanation.verdict.clone(),
+            Self::KillCounters { kills, by_sigkill } => match (kills, by_sigkill) {
+                (InCgroup(1..) | OnHost(1..), true) => Verdict::HostOom,
+                (InCgroup(1..), false) | (_, true) => Verdict::Unknown,
+                (_, false) => Verdict::None,
+            },
+            Self::KillRuledOut | Self::Vanished => Verdict::Unknown,
+        }
+    }
+
+    /// Whether the cause is known to have hit this job, and did not only happen near its end.
+    pub fn is_certain(&self) -> bool {
+        match self {
+            Self::Reported(sent) => sent.certain,
+            _ => self.rank() <= Rank::CertainCause,
+        }
+    }
+
+    /// Empty for a cause that comes with its own explanation.
+    pub fn advice(&self) -> Vec<Advice> {
+        match self {
+            Self::LoggedKill { .. } | Self::CountedKill { .. } | Self::SlurmKill => HOST_OOM.into(),
+            Self::Xid {
+                xid,
+                link: XidLink::SameLog,
+                ..
+            } => vec![Advice::CheckXidIsTheJobs, Advice::ActOnXid(*xid)],
+            Self::Xid { xid, .. } => vec![Advice::ActOnXid(*xid)],
+            Self::Allocation { finding, .. } => finding.advice.clone(),
+            Self::KillCounters { kills, by_sigkill } => match (kills, by_sigkill) {
+                (KillsDuringJob::InCgroup(1..), true) => HOST_OOM.into(),
+                (KillsDuringJob::OnHost(1..), true) => {
+                    [&HOST_OOM[..], &[Advice::ReadKernelLog]].concat()
+                }
+                (KillsDuringJob::InCgroup(1..), false) | (KillsDuringJob::Unknown, true) => {
+                    vec![Advice::ReadKernelLog]
+                }
+                _ => Vec::new(),
+            },
+            Self::ExplainedAllocation { .. }
+            | Self::Reported(_)
+            | Self::KillRuledOut
+            | Self::Vanished => Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! Why a job ended.
+//!
+//! `explain`, `run` and the agent see different evidence. Each has a function here that lists the
+//! possible causes, and [`cause::choose`] picks one by the same ranking for all three.
+
+pub(crate) mod cause;
+mod input;
+mod launcher;
+mod node;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use input::{InputFinding, in_input};
+pub(crate) use launcher::{FailureInJob, seen_by_launcher};
+pub(crate) use node::{KILL_WINDOW, seen_by_agent};

@@ -1,0 +1,10 @@
+//! Output for machines: Prometheus text, the DCGM view, OTLP, the spool and standard output.
+
+pub(crate) mod dcgm;
+pub(crate) mod events;
+pub(crate) mod frames;
+pub(crate) mod gzip;
+pub(crate) mod otlp;
+mod outage_log;
+pub(crate) mod prometheus;
+mod text_format;

@@ -1,0 +1,30 @@
+//! Pushing metrics and events over OTLP.
+//!
+//! Metric requests are built with `opentelemetry-proto`, and log requests by `opentelemetry-otlp`.
+//! That exporter reports a failure only as text and a partial success not at all. So `transport`
+//! sends all requests, over both HTTP and gRPC, and returns the result of each.
+
+mod config;
+mod endpoint;
+mod logs;
+mod metric_requests;
+mod metrics;
+mod record;
+mod resource;
+mod response;
+mod retry;
+mod thread;
+mod tls;
+mod transport;
+mod variables;
+
+pub(crate) use config::OtlpConfig;
+pub(crate) use logs::send_now;
+pub(crate) use metrics::MetricPusher;
+pub(super) use {
+    logs::{LogSender, REQUEST_BYTES},
+    record::{EventRecord, json_lines},
+    response::FailureReason,
+    retry::Backoff,
+    thread::{ExportThread, StopSignal},
+};

@@ -1,0 +1,136 @@
+//! An event with its uid, as the line of JSON that goes to standard output or the spool.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use crate::model::event::{Event, Severity, Value};
+
+const UID: &str = "log.record.uid";
+/// Set on a record in which a value was truncated.
+const TRUNCATED: &str = "vramscope.truncated";
+
+const MAX_VALUE_BYTES: usize = 64 << 10;
+const MAX_ATTRIBUTES_BYTES: usize = 192 << 10;
+/// Each value may have this size, even after the record has reached its limit.
+const MIN_VALUE_BYTES: usize = 1 << 10;
+/// The approximate encoded size of a number, or of the framing around a text.
+const ITEM_BYTES: usize = 12;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct EventRecord {
+    pub event_name: Cow<'static, str>,
+    pub time: DateTime<Utc>,
+    pub severity: Severity,
+    pub body: String,
+    pub attributes: BTreeMap<Cow<'static, str>, Value>,
+}
+
+impl From<Event> for EventRecord {
+    fn from(event: Event) -> Self {
+        let mut attributes = BTreeMap::new();
+        let mut left = MAX_ATTRIBUTES_BYTES;
+        let mut truncated = false;
+        for (key, mut value) in event.attributes {
+            let allowed = left.clamp(MIN_VALUE_BYTES, MAX_VALUE_BYTES);
+            let mut budget = allowed;
+            truncated |= truncate(&mut value, &mut budget);
+            left = left.saturating_sub(allowed - budget);
+            attributes.insert(key.into(), value);
+        }
+        if truncated {
+            attributes.insert(TRUNCATED.into(), true.into());
+        }
+        attributes.insert(UID.into(), uuid::Uuid::new_v4().to_string().into());
+        Self {
+            event_name: Cow::Borrowed(event.name.into()),
+            time: event.time,
+            severity: event.severity,
+            body: event.body,
+            attributes,
+        }
+    }
+}
+
+impl EventRecord {
+    pub(super) fn write_line(&self, lines: &mut Vec<u8>) {
+        serde_json::to_writer(&mut *lines, self)
+            .expect("plain data with text keys serialises into memory");
+        lines.push(b'\n');
+    }
+}
+
+/// Truncates `value` to `budget` bytes and subtracts its size. Returns whether it was truncated.
+fn truncate(value: &mut Value, budget: &mut usize) -> bool {
+    *budget = budget.saturating_sub(ITEM_BYTES);
+    match value {
+        Value::Text(text) if text.len() > *budget => {
+            let kept = text.floor_char_boundary(*budget);
+            *text = format!("{}… [{} bytes cut]", &text[..kept], text.len() - kept);
+            *budget = 0;
+            true
+        }
+        Value::Text(text) => {
+            *budget -= text.len();
+            false
+        }
+        Value::List(items) => {
+            let mut truncated = false;
+            items.retain_mut(|item| {
+                let keep = *budget > 0;
+                truncated |= !keep || truncate(item, budget);
+                keep
+            });
+            truncated
+        }
+        Value::Bool(_) | Value::Int(_) | Value::Float(_) => false,
+    }
+}
+
+/// A line for each event.
+pub(crate) fn json_lines(events: impl IntoIterator<Item = Event>) -> Vec<u8> {
+    let mut lines = Vec::new();
+    for event in events {
+        EventRecord::from(event).write_line(&mut lines);
+    }
+    lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::event::EventName;
+
+    fn event() -> Event {
+        Event::new(EventName::GpuXid, DateTime::UNIX_EPOCH, Severity::Warn, "x")
+    }
+
+    #[test]
+    fn a_line_reads_back_with_the_same_types() {
+        let event = event()
+            .with("whole", 2.0)
+            .with("count", 2)
+            .with("list", vec!["a\nb"])
+            .with("flag", true);
+        let record = EventRecord::from(event);
+        let line = serde_json::to_string(&record).unwrap();
+        assert_eq!(serde_json::from_str::<EventRecord>(&line).unwrap(), record);
+        assert!(!record.attributes.contains_key(TRUNCATED));
+    }
+
+    #[test]
+    fn oversized_values_are_cut_and_marked_and_small_ones_survive() {
+        let huge = "é".repeat(1 << 20);
+        let event = event()
+            .with_all(["a", "b", "c", "d"].map(|key| (key, huge.as_str())))
+            .with("list", vec![1; 1 << 20])
+            .with("last", "kept");
+        let record = EventRecord::from(event);
+        assert!(serde_json::to_vec(&record).unwrap().len() < 256 << 10);
+        assert!(matches!(&record.attributes["a"], Value::Text(a) if a.ends_with(" bytes cut]")));
+        assert_eq!(record.attributes["last"], "kept".into());
+        assert_eq!(record.attributes[TRUNCATED], true.into());
+    }
+}

@@ -1,0 +1,260 @@
+//! The targets that `fuzz/run` drives. Each panics if an input breaks a promise.
+
+mod routes;
+
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::net::Ipv4Addr;
+use std::sync::LazyLock;
+
+use chrono::DateTime;
+use regex::Regex;
+
+use self::routes::UnservedRoutes;
+use crate::diagnose::job::cause::Cause;
+use crate::diagnose::job::in_input;
+use crate::diagnose::oom::request::{Question, try_request};
+use crate::diagnose::oom::totals;
+use crate::export::dcgm::{Counters, DcgmView};
+use crate::export::prometheus;
+use crate::ingest::validate;
+use crate::metrics::catalog::labels::HW_VENDOR;
+use crate::metrics::frame::{Frame, Labels};
+use crate::metrics::{catalog, collect};
+use crate::model::event::Event;
+use crate::model::fault::{KernelRecord, OomKill};
+use crate::model::gpu::Vendor;
+use crate::model::job::JobExit;
+
+use crate::model::oom::MAX_BYTES;
+use crate::model::pushed::{Owner, Peer};
+use crate::model::report::DetailedReport;
+use crate::model::workload::Workload;
+use crate::parse::kernel::KernelParser;
+use crate::parse::{lines, snapshot, tools};
+use crate::source::workload::CgroupIds;
+use crate::view::status;
+use crate::view::terminal::{Terminal, render};
+use crate::{events, ingest, view};
+
+/// Requests that are separated by NUL. Each is a line such as `/v1/pools?source=a`, which ends in a
+/// space if it comes over TCP, and then the body.
+pub fn records(input: &[u8]) {
+    thread_local! {
+        static ROUTES: RefCell<UnservedRoutes> =
+            RefCell::new(UnservedRoutes::start().expect("the routes start"));
+    }
+    ROUTES.with_borrow_mut(|routes| {
+        routes.reset();
+        let held = |routes: &UnservedRoutes| {
+            format!(
+                "{:?}",
+                routes.node().activity.map(|activity| activity.producers)
+            )
+        };
+        let mut any_accepted = false;
+        for request in input.split(|&byte| byte == 0).take(4) {
+            let before = held(routes);
+            match post(routes, request) {
+                Ok(()) => any_accepted = true,
+                Err(refusal) => {
+                    let cause = refusal.to_string();
+                    assert_plain(&cause);
+                    assert!(cause.len() < 2048, "a refusal quotes too much: {cause}");
+                    assert_eq!(held(routes), before, "refused, but not whole: {cause}");
+                }
+            }
+        }
+        if any_accepted {
+            let node = routes.node();
+            assert_exposition(&prometheus::encode(&collect::frame(&node), None));
+            assert!(!status::page("node", &node).contains("<script"));
+        }
+    });
+}
+
+fn post(routes: &UnservedRoutes, request: &[u8]) -> Result<(), ingest::Refusal> {
+    let line_end = memchr::memchr(b'\n', request).unwrap_or(request.len());
+    let (line, body) = request.split_at(line_end);
+    let line = String::from_utf8_lossy(line);
+    let (target, peer) = match line.strip_suffix(' ') {
+        Some(target) => (target, Peer::Address(Ipv4Addr::LOCALHOST.into())),
+        None => (&*line, Peer::User(1000)),
+    };
+    let (path, query) = target.split_once('?').unwrap_or((target, ""));
+    let workload = Workload::default();
+    let origin = ingest::origin(query, Owner { peer, workload }, None)?;
+    routes.post(path, &origin, body.get(1..).unwrap_or_default())?;
+    if path == "/v1/jobs" {
+        let jobs: Vec<JobExit> = ingest::records(body.get(1..).unwrap_or_default())?;
+        let event = |job: &JobExit| {
+            events::job::exit(
+                job,
+                &origin,
+                job.finding.clone().map(Cause::Reported).as_ref(),
+            )
+        };
+        assert_events(jobs.iter().map(event).collect());
+    }
+    Ok(())
+}
+
+/// Every report that is parsed from a log is one that the agent accepts.
+pub fn tool_logs(input: &[u8]) {
+    let reports = lines::decoded(input).and_then(|log| tools::read_log(log, "session"));
+    for report in reports.unwrap_or_default() {
+        validate::report::check(&report).expect("the report is within the limits");
+        assert!(report.event_count() <= validate::report::MAX_EVENTS_PER_REQUEST);
+        let json = serde_json::to_vec(&report).expect("the report is written");
+        let read: Vec<DetailedReport> = ingest::records(&json).expect("the report is read back");
+        assert_eq!(read, std::slice::from_ref(&report));
+        assert_plain(&events::report::summary(&report));
+        let events = Vec::from_iter(events::report::events(&report, None, DateTime::UNIX_EPOCH));
+        assert_eq!(events.len(), report.event_count());
+        assert_events(events);
+    }
+}
+
+/// The kernel's log in any framing. A line that a user program wrote gives no record.
+pub fn kernel_lines(input: &[u8]) {
+    let (mut parser, mut of_programs) = (KernelParser::default(), KernelParser::default());
+    let mut records = Vec::new();
+    for line in input.split(|&byte| byte == b'\n') {
+        records.extend(parser.line(line));
+        assert_eq!(of_programs.line(&[b"12,1,1,-;", line].concat()), None);
+    }
+    records.extend(parser.settle());
+    assert_eq!([parser.settle(), of_programs.settle()], [None, None]);
+    for record in records {
+        if let KernelRecord::OomKill(victim) = record {
+            let kill = OomKill {
+                victim,
+                workload: Workload::default(),
+                has_verdict: true,
+                time: DateTime::UNIX_EPOCH,
+            };
+            assert_events(vec![events::oom_kill::logged(&kill)]);
+        }
+    }
+}
+
+/// Pickles, JSON snapshots and out-of-memory logs, through all that `explain` does with them.
+pub fn snapshots(input: &[u8]) {
+    let evidence = match snapshot::read(input) {
+        Ok(evidence) => evidence,
+        Err(error) => return assert_plain(&error.to_string()),
+    };
+    for map in &evidence.maps {
+        assert!(map.reserved() <= MAX_BYTES);
+        assert!(map.active() + map.free() <= map.reserved());
+        assert!(map.largest_free_block().max(map.stranded()) <= map.free());
+    }
+    for device in totals(&evidence) {
+        let ratios = [device.external_fragmentation, device.internal_fragmentation];
+        let is_ratio = |ratio: f64| (0.0..=1.0).contains(&ratio);
+        assert!(ratios.into_iter().flatten().all(is_ratio), "{device:?}");
+    }
+    let ask = |(request, device_total)| {
+        let question = Question {
+            request,
+            stream: None,
+            device_total,
+        };
+        view::request::explain(&try_request(&evidence, question))
+    };
+    let answers = [(1, None), (1 << 30, Some(MAX_BYTES)), (MAX_BYTES, None)].map(ask);
+    let terminal = Terminal {
+        columns: 40 + input.len() % 81,
+        colour: false,
+    };
+    let verdict = view::input::explain(&in_input(&evidence), &evidence);
+    let pages = answers.iter().map(|answer| render(answer, &[], terminal));
+    for page in pages.chain([render(&verdict, &evidence.maps, terminal)]) {
+        page.split('\n').for_each(assert_plain);
+    }
+}
+
+/// A cgroup's path, and the text of `/proc/PID/cgroup`. An id has its shape and is in the input.
+pub fn cgroup_paths(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    let is_hex = |id: &str| id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    for owner in [CgroupIds::of_path(&text), CgroupIds::of_process(&text)] {
+        if let Some(uid) = &owner.pod_uid {
+            let digits = uid.replace('-', "");
+            assert!(digits.len() == 32 && is_hex(&digits) && owner.in_kubernetes);
+            assert!(text.replace('_', "-").contains(&format!("pod{uid}")));
+        }
+        if let Some(id) = &owner.container_id {
+            assert!(id.len() == 64 && is_hex(id) && text.contains(id));
+        }
+        if let Some(id) = &owner.slurm_job_id {
+            assert!(id.parse::<u64>().is_ok() && text.contains(&format!("job_{id}")));
+        }
+    }
+}
+
+/// Every counters file that is accepted gives a valid exposition.
+pub fn counters(input: &[u8]) {
+    static ONE_GPU: LazyLock<Frame> = LazyLock::new(|| {
+        let mut frame = Frame::default();
+        let of_gpus = catalog::all().filter(|metric| metric.name.contains("gpu"));
+        for metric in of_gpus {
+            let labels = metric.label_names().map(|name| match name {
+                HW_VENDOR => (name, Vendor::Nvidia.name()),
+                _ => (name, "0"),
+            });
+            let labels = Labels::NONE.with_all(labels);
+            frame.add(metric, &labels, 1);
+        }
+        frame
+    });
+
+    match Counters::parse(&encoding_rs::UTF_8.decode(input).0) {
+        Ok(counters) => {
+            let hostname = ("Hostname".into(), "node".into());
+            let mut exposition = String::new();
+            DcgmView { counters, hostname }.encode(&ONE_GPU, &mut exposition);
+            assert_exposition(&exposition);
+        }
+        Err(error) => assert_plain(&error.to_string()),
+    }
+}
+
+/// Nothing in `text` can move a terminal's cursor or start a line of a log.
+#[track_caller]
+fn assert_plain(text: &str) {
+    assert!(!text.contains(char::is_control), "{text:?}");
+}
+
+/// A record keeps one value for each key.
+fn assert_events(events: Vec<Event>) {
+    for event in events {
+        assert_plain(&event.body);
+        let keys: HashSet<_> = event.attributes.iter().map(|(key, _)| key).collect();
+        assert_eq!(keys.len(), event.attributes.len(), "{event:?}");
+    }
+}
+
+/// Prometheus would refuse the whole scrape over a malformed line, or a series or label twice.
+fn assert_exposition(text: &str) {
+    static LABEL: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"^([a-zA-Z_][a-zA-Z0-9_]*)="(?:[^"\\]|\\[\\"n])+"(?:,|\}$)"#).expect("valid")
+    });
+    let mut seen = HashSet::new();
+    for line in text.split_terminator('\n') {
+        if line.starts_with("# HELP ") || line.starts_with("# TYPE ") {
+            continue;
+        }
+        let (series, value) = line.rsplit_once(' ').expect("a sample has a value");
+        assert!(value.parse().is_ok_and(f64::is_finite), "{line}");
+        assert!(seen.insert(series), "{series} is there twice");
+        let (name, mut rest) = series.split_once('{').unwrap_or((series, ""));
+        assert!(name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'));
+        let mut labels = HashSet::new();
+        while !rest.is_empty() {
+            let end = LABEL.find(rest).unwrap_or_else(|| panic!("{line}")).end();
+            assert!(labels.insert(rest.split('=').next()), "{line}");
+            rest = &rest[end..];
+        }
+    }
+}

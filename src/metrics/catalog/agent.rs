@@ -1,0 +1,29 @@
+//! The agent's own metrics.
+
+use super::labels::{REASON, SOURCE};
+use super::metric::Label;
+
+pub(crate) const VERSION: Label = "version";
+pub(crate) const KIND: Label = "kind";
+
+metrics! { "The agent";
+    BUILD_INFO = Gauge("vramscope.build.info", None, [&[VERSION]], "Always 1; the label gives the version.");
+    SOURCE_UP = Gauge("vramscope.source.up", None, [&[SOURCE]],
+        "1 while the source works, 0 while it fails or has nothing to read on this machine.");
+    SOURCE_AGE = Gauge("vramscope.source.age", Seconds, [&[SOURCE]],
+        "Time since the source's last good sample, which a scrape does not wait for. Absent until the first.");
+    SOURCE_IMPLAUSIBLE = Counter("vramscope.source.implausible_values", None, [&[SOURCE]],
+        "Readings that were dropped because they cannot be true.");
+    INGEST_ACCEPTED = Counter("vramscope.ingest.records", None, [&[KIND]], "Records accepted, by route.");
+    INGEST_OUTDATED = Counter("vramscope.ingest.outdated_records", None, [],
+        "Accepted records that were ignored because the agent already had a newer one.");
+    INGEST_REFUSED = Counter("vramscope.ingest.refused_requests", None, [&[REASON]], "Requests that ingest refused.");
+    INGEST_DEVICES = UpDown("vramscope.ingest.devices", None, [], "Live source-device pairs.");
+    PROCESS_CPU = Counter("process.cpu", Seconds, [], "CPU time of the agent, without its NVML child.");
+    PROCESS_RESIDENT = Gauge("process.resident_memory", Bytes, [], "Resident memory of the agent, without its NVML child.");
+    PROCESS_VIRTUAL = Gauge("process.virtual_memory", Bytes, [], "Virtual memory of the agent.");
+    PROCESS_THREADS = Gauge("process.threads", None, [], "Threads of the agent.");
+    PROCESS_OPEN_FDS = Gauge("process.open_fds", None, [], "File descriptors that the agent has open.");
+    PROCESS_MAX_FDS = Gauge("process.max_fds", None, [], "File descriptors that the agent may open.");
+    PROCESS_START = Gauge("process.start_time", Seconds, [], "When the agent started, since the Unix epoch.");
+}

@@ -1,0 +1,55 @@
+//! A GPU's identity, memory, load, heat and power.
+
+use crate::metrics::catalog::labels::{ENGINE, GPU, HW_TYPE, HW_VENDOR, TASK};
+use crate::metrics::catalog::metric::Label;
+
+pub(crate) const DRIVER_VERSION: Label = "hw.driver_version";
+pub(crate) const PCI_BUS_ID: Label = "pci_bus_id";
+pub(crate) const MINOR_NUMBER: Label = "minor_number";
+pub(crate) const ARCHITECTURE: Label = "architecture";
+pub(crate) const MEMORY_KIND: Label = "memory_kind";
+pub(crate) const SENSOR: Label = "hw.sensor_location";
+pub(crate) const LIMIT_TYPE: Label = "hw.limit_type";
+pub(crate) const CLOCK_NAME: Label = "clock";
+pub(crate) const FAN: Label = "fan";
+
+metrics! { "GPUs";
+    INFO = Gauge("vramscope.gpu.info", None, [GPU, &[DRIVER_VERSION, PCI_BUS_ID, MINOR_NUMBER, ARCHITECTURE, MEMORY_KIND]],
+        "Always 1, for each known GPU. Its memory_kind is dedicated, or unified where it shares the host's memory.");
+    UP = Gauge("vramscope.gpu.up", None, [GPU],
+        "0 while a known GPU is lost or does not answer, else 1. Absent while the agent has released the driver.");
+    ASLEEP = Gauge("vramscope.gpu.asleep", None, [GPU], "1 while the GPU is runtime-suspended, and so is not read.");
+    PCI_DEVICES = Gauge("vramscope.gpu.pci_devices", None, [&[HW_VENDOR]],
+        "NVIDIA GPUs on the PCI bus, with a working driver or without. Those set aside for virtual machines are left out.");
+
+    MEMORY_USAGE = UpDown("hw.gpu.memory.usage", Bytes, [GPU], "GPU memory in use.");
+    MEMORY_LIMIT = UpDown("hw.gpu.memory.limit", Bytes, [GPU], "GPU memory in all: used, free and reserved.");
+    MEMORY_FREE = UpDown("vramscope.gpu.memory.free", Bytes, [GPU], "GPU memory that can still be allocated.");
+    MEMORY_RESERVED = UpDown("vramscope.gpu.memory.reserved", Bytes, [GPU], "GPU memory that the driver keeps for itself.");
+    MEMORY_PEAK = Gauge("vramscope.gpu.memory.peak", Bytes, [GPU], "The most GPU memory in use at any sample of the last 60 s.");
+    BAR1_USAGE = UpDown("vramscope.gpu.bar1.usage", Bytes, [GPU], "The part in use of the window that maps GPU memory to the PCI bus.");
+    BAR1_LIMIT = UpDown("vramscope.gpu.bar1.limit", Bytes, [GPU], "The size of the window that maps GPU memory to the PCI bus.");
+
+    UTILIZATION = Gauge("hw.gpu.utilization", Ratio, [GPU, &[TASK]],
+        "The share of time in which any kernel ran (general), or the encoder or decoder was busy.");
+    MEMORY_BUSY = Gauge("vramscope.gpu.memory.busy", Ratio, [GPU], "The share of time in which GPU memory was read or written.");
+    ACTIVITY = Gauge("vramscope.gpu.activity", Ratio, [GPU, &[ENGINE]],
+        "How busy each part was, by the performance counters (GPM): graphics, sm, tensor, fp64, fp32, fp16, integer, dram.");
+    SM_OCCUPANCY = Gauge("vramscope.gpu.sm.occupancy", Ratio, [GPU], "Resident warps as a share of the most that fit (GPM).");
+
+    TEMPERATURE = Gauge("hw.temperature", Celsius, [GPU, &[SENSOR]], "Temperature of the GPU or its memory.");
+    TEMPERATURE_LIMIT = Gauge("hw.temperature.limit", Celsius, [GPU, &[SENSOR, LIMIT_TYPE]],
+        "Where the operating range ends (high.degraded), the hardware slows down (throttled) or shuts down (high.critical).");
+    TEMPERATURE_MARGIN = Gauge("vramscope.gpu.temperature.margin", Celsius, [GPU],
+        "Degrees left until the GPU slows down (T.Limit).");
+    TEMPERATURE_MARGIN_LIMIT = Gauge("vramscope.gpu.temperature.margin_limit", Celsius, [GPU, &[SENSOR, LIMIT_TYPE]],
+        "The temperature limits as margins: each applies once the margin has fallen to it.");
+    FAN_SPEED = Gauge("hw.fan.speed_ratio", None, [GPU, &[FAN]], "A fan's intended speed as a share of its rated speed. It may exceed 1.");
+    POWER = Gauge("hw.power", Watts, [GPU, &[HW_TYPE]], "Power draw of the board.");
+    POWER_LIMIT = Gauge("vramscope.gpu.power.limit", Watts, [GPU], "The power limit in force.");
+    ENERGY = Counter("hw.energy", Joules, [GPU, &[HW_TYPE]], "Energy used since the driver was loaded.");
+    CLOCK = Gauge("vramscope.gpu.clock", Hertz, [GPU, &[CLOCK_NAME]], "The sm, memory, graphics or video clock.");
+    CLOCK_LIMIT = Gauge("vramscope.gpu.clock.limit", Hertz, [GPU, &[CLOCK_NAME]], "The fastest that each clock can run.");
+    PERFORMANCE_STATE = Gauge("vramscope.gpu.performance_state", None, [GPU], "The P-state, from 0 (fastest) to 15.");
+    LICENSED = Gauge("vramscope.gpu.licensed", None, [GPU], "Whether a virtual GPU has its licence. Absent where none is needed.");
+}

@@ -1,0 +1,33 @@
+//! A GPU's status, throttling and memory errors.
+
+use crate::metrics::catalog::labels::{ERROR_TYPE, GPU, HW_TYPE, REASON};
+use crate::metrics::catalog::metric::Label;
+
+pub(crate) const STATE: Label = "hw.state";
+pub(crate) const ACTION: Label = "action";
+
+metrics! { "GPU health";
+    STATUS = UpDown("hw.status", None, [GPU, &[HW_TYPE, STATE]],
+        "1 for the GPU's state and 0 for the others: ok, degraded (it reports memory damage or asks for a repair) or failed (it is down).");
+    RECOVERY_NEEDED = Gauge("vramscope.gpu.recovery_needed", None, [GPU, &[ACTION]],
+        "1 while the driver asks for the action named: reset, reboot, drain_p2p, drain_and_reset or other. 0 with none.");
+    CLOCK_EVENT = Gauge("vramscope.gpu.clock_event.active", None, [GPU, &[REASON]],
+        "1 while the reason holds the clocks down, such as idle, power_cap, sw_thermal or hw_thermal.");
+    THROTTLED = Counter("vramscope.gpu.throttled", Seconds, [GPU, &[REASON]],
+        "Time for which a policy held the clocks down: power, thermal, sync_boost, board_limit, low_utilization or reliability.");
+    SLOWDOWN = Counter("vramscope.gpu.slowdown", Seconds, [GPU, &[REASON]],
+        "Time spent in a protective slowdown: sw_thermal, hw_thermal or power_brake.");
+    ECC_ENABLED = Gauge("vramscope.gpu.ecc.enabled", None, [GPU], "Whether the memory is protected by ECC.");
+    ECC_ERRORS = Counter("hw.errors", None, [GPU, &[HW_TYPE, ERROR_TYPE]],
+        "ECC errors since the driver was loaded, corrected (one bit) or uncorrected (two).");
+    ECC_LIFETIME_ERRORS = Counter("vramscope.gpu.ecc.lifetime_errors", None, [GPU, &[ERROR_TYPE]],
+        "ECC errors in the GPU's life, corrected or uncorrected.");
+    REMAPPED_ROWS = Counter("vramscope.gpu.remapped_rows", None, [GPU, &[ERROR_TYPE]],
+        "Memory rows replaced by spares, after corrected or uncorrected errors.");
+    REMAP_PENDING = Gauge("vramscope.gpu.row_remap.pending", None, [GPU], "1 while a row waits for a GPU reset to be replaced.");
+    REMAP_FAILED = Gauge("vramscope.gpu.row_remap.failed", None, [GPU], "1 if a row could not be replaced.");
+    RETIRED_PAGES = Counter("vramscope.gpu.retired_pages", None, [GPU, &[ERROR_TYPE]],
+        "Memory pages taken out of use, after corrected or uncorrected errors.");
+    RETIREMENT_PENDING = Gauge("vramscope.gpu.page_retirement.pending", None, [GPU],
+        "1 while a page waits for a driver reload to be taken out of use.");
+}

@@ -1,0 +1,33 @@
+//! Pure functions from the model to samples: no I/O and no clock.
+
+mod agent;
+mod delivery;
+mod faults;
+mod gpu;
+mod host;
+mod identity;
+mod ooms;
+mod pressure;
+mod pushed;
+mod reports;
+mod workloads;
+
+use crate::metrics::frame::Frame;
+use crate::model::node::Node;
+
+pub(crate) fn frame(node: &Node) -> Frame {
+    let mut frame = Frame::default();
+    gpu::collect(&mut frame, node);
+    workloads::collect(&mut frame, &node.workloads, &node.gpus);
+    host::collect(&mut frame, &node.host);
+    agent::collect_sources(&mut frame, &node.sources);
+    if let Some(activity) = &node.activity {
+        faults::collect(&mut frame, &activity.faults, &node.gpus);
+        pushed::collect(&mut frame, &activity.producers);
+        ooms::collect(&mut frame, &activity.ooms);
+        reports::collect(&mut frame, &activity.reports);
+        delivery::collect(&mut frame, &activity.delivery);
+        agent::collect_activity(&mut frame, activity);
+    }
+    frame
+}

@@ -1,0 +1,92 @@
+//! A job's end: waits for the kernel's lines, finds the cause, and submits the event.
+
+use std::time::{Duration, Instant};
+
+use super::shared::Monitor;
+use crate::diagnose::job::cause::Cause;
+use crate::diagnose::job::seen_by_agent;
+use crate::events;
+use crate::export::events::Unavailable;
+use crate::model::job::JobExit;
+use crate::model::pushed::Origin;
+use crate::sync::Lock;
+
+/// A job's record can reach the agent before the kernel's line about the kill does.
+pub(super) const WAIT_AFTER_A_KILL: Duration = Duration::from_secs(2);
+const WAIT_AFTER_A_FAILURE: Duration = Duration::from_millis(300);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+impl Monitor {
+    /// Submits the events for jobs that ended at `ended`, and returns each job's cause.
+    pub(super) async fn end_jobs(
+        &self,
+        origin: &Origin,
+        jobs: &[JobExit],
+        ended: Instant,
+    ) -> Result<Vec<Option<Cause>>, Unavailable> {
+        let mut causes = Vec::new();
+        let mut events = Vec::new();
+        for job in jobs {
+            let cause = self.wait_for_cause(job, origin, ended).await;
+            events.push(events::job::exit(job, origin, cause.as_ref()));
+            causes.push(cause);
+        }
+        let submitted = self.events.submit(&origin.owner, events).await;
+        for (job, cause) in jobs.iter().zip(&causes) {
+            // If the event was refused, a vanished job stays listed so that it is tried again. A job
+            // that reported its end is removed, or it would later look as if it had vanished.
+            if submitted.is_ok() || !job.vanished() {
+                let verdict = cause
+                    .as_ref()
+                    .filter(|_| submitted.is_ok())
+                    .map(Cause::verdict);
+                self.jobs
+                    .locked()
+                    .end(&origin.owner, job, verdict, Instant::now());
+            }
+        }
+        submitted.map(|()| causes)
+    }
+
+    async fn wait_for_cause(
+        &self,
+        job: &JobExit,
+        origin: &Origin,
+        ended: Instant,
+    ) -> Option<Cause> {
+        let longest_wait = match &job.finding {
+            _ if !job.failed() => return None,
+            _ if job.was_killed() || job.vanished() => WAIT_AFTER_A_KILL,
+            Some(finding) if finding.certain => Duration::ZERO,
+            _ => WAIT_AFTER_A_FAILURE,
+        };
+        // Faults from before the previous job's end are that job's. A retry can start within milliseconds.
+        let duration = Duration::try_from_secs_f64(job.duration_seconds).ok();
+        let previous_end = duration
+            .and_then(|duration| ended.checked_sub(duration))
+            .and_then(|started| {
+                self.jobs
+                    .locked()
+                    .last_end_before(&origin.owner.workload, started)
+            });
+        loop {
+            let now = Instant::now();
+            let oldest = previous_end.map_or(Duration::MAX, |at| now - at);
+            let log_watched = self.state.faults.locked().log_watched;
+            let cause = seen_by_agent(job, origin, log_watched, |age| {
+                self.state
+                    .faults
+                    .locked()
+                    .recent(oldest.min(age + (now - ended)), now)
+            });
+            let is_fault = matches!(
+                cause,
+                Some(Cause::LoggedKill { .. } | Cause::CountedKill { .. } | Cause::Xid { .. })
+            );
+            if is_fault || now - ended >= longest_wait {
+                return cause;
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! Acts on what sources and senders report: updates `state`, asks `diagnose`, and submits events.
+//!
+//! The threads and the waiting are here, so that those modules can stay pure.
+
+mod ended_workloads;
+mod faults;
+mod jobs;
+mod ooms;
+mod records;
+mod shared;
+mod unreported;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+
+pub(crate) use self::shared::Monitor;
+use crate::model::fault::Observation;
+use crate::source::SourceConfig;
+
+impl Monitor {
+    pub fn start_threads(
+        self: &Arc<Self>,
+        config: &SourceConfig,
+        observations: Receiver<Observation>,
+    ) -> io::Result<()> {
+        faults::start(self.clone(), observations)?;
+        unreported::start(self.clone(), config)?;
+        ended_workloads::start(self.clone(), config)
+    }
+
+    /// Emits the events that are still being held back.
+    pub fn flush(&self) {
+        self.close_all_bursts();
+        self.report_counted_kills(true);
+    }
+}

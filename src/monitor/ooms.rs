@@ -1,0 +1,96 @@
+//! Reported failed allocations: adds the GPU's processes, finds the verdict, and submits the events.
+
+use std::mem;
+use std::time::Instant;
+
+use chrono::Utc;
+
+use super::shared::Monitor;
+use crate::diagnose::oom::analyse;
+use crate::diagnose::oom::failing_process::GpuSample;
+use crate::events::oom::{AnalysedOom, event};
+use crate::export::events::Unavailable;
+use crate::model::oom::OomRecord;
+use crate::model::pushed::Origin;
+use crate::parse::oom::read_record;
+use crate::state::oom_counts::AcceptedOoms;
+use crate::state::oom_limits::Grant;
+use crate::sync::Lock;
+
+impl Monitor {
+    pub(super) async fn add_ooms(
+        &self,
+        origin: &Origin,
+        records: Vec<OomRecord>,
+    ) -> Result<Vec<AnalysedOom>, Unavailable> {
+        let gpu = origin
+            .gpu
+            .as_ref()
+            .and_then(|id| GpuSample::of(&self.sources.gpus(), id));
+        let ooms: Vec<_> = records
+            .into_iter()
+            .map(|record| analyse_record(record, origin, gpu.as_ref()))
+            .collect();
+
+        let time = Utc::now();
+        let grant = self
+            .oom_limits
+            .locked()
+            .grant(origin, ooms.len(), Instant::now());
+        // The last records get the events, because the job may have died of the last one.
+        let (suppressed, granted) = ooms.split_at(ooms.len() - grant.events);
+        let mut unreported =
+            grant.unreported + suppressed.iter().map(|oom| 1 + unsent(oom)).sum::<u64>();
+        let events: Vec<_> = granted
+            .iter()
+            .map(|oom| event(oom, origin, mem::take(&mut unreported) + unsent(oom), time))
+            .collect();
+        if !events.is_empty()
+            && let Err(cause) = self.events.submit(&origin.owner, events).await
+        {
+            // The producer will send the records again.
+            self.oom_limits.locked().refund(origin, grant);
+            return Err(cause);
+        }
+        self.oom_limits.locked().refund(
+            origin,
+            Grant {
+                events: 0,
+                unreported,
+            },
+        );
+
+        let accepted = AcceptedOoms {
+            verdicts: ooms.iter().map(|oom| oom.finding.verdict()).collect(),
+            suppressed_by_producer: ooms.iter().map(unsent).sum(),
+            suppressed_by_agent: suppressed.len() as u64,
+            time,
+        };
+        self.state
+            .ooms
+            .locked()
+            .add(&origin.owner, accepted, Instant::now());
+        Ok(ooms)
+    }
+}
+
+/// How many failures before this one the producer did not send.
+fn unsent(oom: &AnalysedOom) -> u64 {
+    oom.record.suppressed.unwrap_or_default()
+}
+
+fn analyse_record(record: OomRecord, origin: &Origin, gpu: Option<&GpuSample>) -> AnalysedOom {
+    let (mut failure, map) = read_record(&record);
+    if let Some(memory) = gpu.and_then(|gpu| gpu.memory) {
+        failure.device_total.get_or_insert(memory.total);
+        failure.device_free.get_or_insert(memory.free);
+    }
+    let sampled = gpu.map(|gpu| gpu.classify(origin, record.pid));
+    let finding = analyse(&failure, map.as_ref(), sampled.as_ref());
+    AnalysedOom {
+        record,
+        map,
+        sampled,
+        finding,
+    }
+}

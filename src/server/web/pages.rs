@@ -1,0 +1,68 @@
+//! `/metrics` and the status page.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use hyper::StatusCode;
+use hyper::header::{
+    ACCEPT_ENCODING, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_SECURITY_POLICY, HeaderMap, VARY,
+};
+
+use crate::export::dcgm::DcgmView;
+use crate::export::frames::Frames;
+use crate::export::{gzip, prometheus};
+use crate::server::connections::{Response, response, with_header};
+use crate::view::status;
+
+pub(crate) struct Pages {
+    pub frames: Arc<Frames>,
+    pub dcgm: Option<DcgmView>,
+    pub node_name: String,
+}
+
+impl Pages {
+    pub(super) fn metrics(&self, request: &HeaderMap) -> Response {
+        let current = self.frames.current();
+        let text = current
+            .text
+            .get_or_init(|| prometheus::encode(&current.frame, self.dcgm.as_ref()).into());
+        let ok = |body: &Bytes| response(StatusCode::OK, prometheus::CONTENT_TYPE, body.clone());
+        let response = if accepts_gzip(request) {
+            let gzipped = current.gzipped.get_or_init(|| gzip::compress(text));
+            with_header(ok(gzipped), CONTENT_ENCODING, "gzip")
+        } else {
+            ok(text)
+        };
+        with_header(response, VARY, "Accept-Encoding")
+    }
+
+    pub(super) fn status(&self) -> Response {
+        let page = status::page(&self.node_name, &self.frames.node());
+        let response = response(StatusCode::OK, status::CONTENT_TYPE, page);
+        let response = with_header(response, CACHE_CONTROL, "no-store");
+        with_header(
+            response,
+            CONTENT_SECURITY_POLICY,
+            status::CONTENT_SECURITY_POLICY,
+        )
+    }
+}
+
+fn accepts_gzip(headers: &HeaderMap) -> bool {
+    accepts_coding(headers, "gzip").or_else(|| accepts_coding(headers, "*")) == Some(true)
+}
+
+/// `None` if `Accept-Encoding` does not mention the coding.
+fn accepts_coding(headers: &HeaderMap, wanted: &str) -> Option<bool> {
+    let lists = headers.get_all(ACCEPT_ENCODING).iter();
+    let lists = lists.filter_map(|list| list.to_str().ok());
+    for offer in lists.flat_map(|list| list.split(',')) {
+        let (coding, weight) = offer.split_once(';').unwrap_or((offer, ""));
+        if coding.trim().eq_ignore_ascii_case(wanted) {
+            let quality = weight.split_once('=').map_or("1", |(_, quality)| quality);
+            return Some(quality.trim().parse() != Ok(0.0_f32));
+        }
+    }
+    None
+}

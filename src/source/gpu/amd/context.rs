@@ -1,0 +1,16 @@
+//! What the AMD source's threads share.
+
+use std::sync::{Arc, Mutex};
+
+use super::clients::DrmFiles;
+use crate::source::SourceConfig;
+use crate::source::status::StatusTracker;
+use crate::source::workload::Processes;
+
+pub(super) struct AmdContext {
+    pub config: SourceConfig,
+    pub tracker: Arc<StatusTracker>,
+    pub processes: Arc<Processes>,
+    /// The result of the latest search for processes that have a card open.
+    pub drm_files: Mutex<Arc<DrmFiles>>,
+}

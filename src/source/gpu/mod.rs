@@ -1,0 +1,9 @@
+//! GPUs: a folder for each vendor, and the files that the vendors share.
+
+pub(super) mod amd;
+mod cadence;
+mod latest;
+pub(crate) mod nvidia;
+mod peak;
+mod scale;
+mod state_reporter;

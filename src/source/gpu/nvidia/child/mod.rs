@@ -1,0 +1,148 @@
+//! The process that calls the driver, so that a hang or a crash there cannot affect the agent.
+//!
+//! The child has a thread for each GPU and one for Xids. Its standard input is a socket to the
+//! agent. Its standard output is discarded, because the library prints there.
+
+mod connection;
+mod worker;
+mod xids;
+
+use std::convert::Infallible;
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+use nvml_wrapper::Nvml;
+use rustix::process::{Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit};
+
+use self::connection::AgentSocket;
+use self::worker::{GpuWorker, WorkerContext};
+use self::xids::XidListener;
+use super::ffi;
+use super::pci::{self, Power};
+use super::protocol::{CHILD_FLAG, ChildConfig, ChildMessage, DriverError, RoundResult};
+use crate::model::gpu::PciAddress;
+use crate::source::spawn_thread;
+
+const MAX_GPUS: u32 = 256;
+/// How often the child checks that it still has the same driver and GPUs.
+const RECOUNT_INTERVAL: Duration = Duration::from_secs(3);
+/// The pause between GPUs that start one at a time. A GPU's first round usually takes less.
+const STAGGER: Duration = Duration::from_millis(200);
+
+/// The child's `main`, if this process was started as the child.
+pub(crate) fn run_if_child() -> Option<ExitCode> {
+    let mut arguments = env::args_os().skip(1);
+    if arguments.next()? != CHILD_FLAG {
+        return None;
+    }
+    let Err(error) = run(arguments.next()?.as_ref(), arguments.next()?.as_ref());
+    let message = format!("error: {CHILD_FLAG} is for the agent's own use: {error}");
+    let _ = writeln!(io::stderr(), "{message}");
+    Some(ExitCode::from(2))
+}
+
+fn run(library: &Path, sysfs: &Path) -> io::Result<Infallible> {
+    let (agent, config) = AgentSocket::open()?;
+    // The kernel sends this signal when the agent's thread that started this process ends.
+    set_parent_process_death_signal(Some(Signal::KILL))?;
+    if std::os::unix::process::parent_id() != config.agent_pid {
+        return Err(io::Error::other("the agent has ended"));
+    }
+    // A library that crashes at every start would fill the disk with core dumps.
+    let zero = Rlimit {
+        current: Some(0),
+        maximum: Some(0),
+    };
+    let _ = setrlimit(Resource::Core, zero);
+    // Otherwise a process that was started as /proc/self/exe shows as "exe".
+    let _ = fs::write("/proc/self/comm", "vramscope-nvml");
+
+    let agent = Box::leak(Box::new(agent));
+    let Err(error) = read_gpus(agent, library, sysfs, config);
+    agent.send_and_exit(&ChildMessage::Unavailable(error))
+}
+
+fn read_gpus(
+    agent: &'static AgentSocket,
+    library: &Path,
+    sysfs: &Path,
+    config: ChildConfig,
+) -> Result<Infallible, DriverError> {
+    let loaded = ffi::load(library).map_err(DriverError::NoLibrary)?;
+    let on_bus = pci::gpus(sysfs).into_iter().flatten();
+    let usable = on_bus.filter(|gpu| !gpu.foreign_driver);
+    let mut slots: Vec<_> = usable.map(|gpu| Some(gpu.address)).collect();
+    wait_while_all_asleep(agent, sysfs, config.interval, &slots);
+
+    let nvml = Nvml::builder().lib_path(library.as_os_str()).init()?;
+    drop(loaded);
+    let nvml: &Nvml = Box::leak(Box::new(nvml));
+    let count = nvml.device_count()?;
+    // The driver numbers GPUs in the order of their addresses, but in a container it may have fewer.
+    if slots.len() != count as usize {
+        slots.clear();
+    }
+    slots.resize(count.min(MAX_GPUS) as usize, None);
+    let context: &WorkerContext = Box::leak(Box::new(WorkerContext {
+        nvml,
+        agent,
+        sysfs: sysfs.to_owned(),
+        interval: config.interval,
+        xids: start_xid_listener(nvml, agent),
+        started: Instant::now(),
+    }));
+    agent.send(&ChildMessage::Opened(slots.clone()));
+    let stagger = config.only.as_ref().map_or(Duration::ZERO, |_| STAGGER);
+    for index in config.only.unwrap_or_else(|| (0..count).collect()) {
+        if let Some(&address) = slots.get(index as usize) {
+            let work = move || GpuWorker::new(context, index, address).run();
+            spawn(&format!("gpu{index}"), work)?;
+            thread::sleep(stagger);
+        }
+    }
+    loop {
+        thread::sleep(RECOUNT_INTERVAL);
+        if nvml.device_count().ok() != Some(count) {
+            agent.send_and_exit(&ChildMessage::Outdated);
+        }
+    }
+}
+
+/// Starting the library would wake the GPUs. Returns at once unless all of them are asleep.
+fn wait_while_all_asleep(
+    agent: &AgentSocket,
+    sysfs: &Path,
+    interval: Duration,
+    slots: &[Option<PciAddress>],
+) {
+    let gpus = slots.iter().filter_map(|&slot| Power::of(sysfs, slot));
+    let gpus: Vec<_> = gpus.collect();
+    if gpus.is_empty() || !gpus.iter().all(Power::is_asleep) {
+        return;
+    }
+    agent.send(&ChildMessage::Opened(slots.to_vec()));
+    while gpus.iter().all(Power::is_asleep) {
+        for (index, _) in (0..).zip(&gpus) {
+            agent.send(&ChildMessage::Round(index, RoundResult::Asleep));
+        }
+        thread::sleep(interval);
+    }
+    agent.send_and_exit(&ChildMessage::Outdated)
+}
+
+fn start_xid_listener(
+    nvml: &'static Nvml,
+    agent: &'static AgentSocket,
+) -> Result<&'static XidListener, DriverError> {
+    let listener: &XidListener = Box::leak(Box::new(XidListener::new(nvml)?));
+    spawn("xids", || listener.run(agent))?;
+    Ok(listener)
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), DriverError> {
+    let started = spawn_thread(name, work);
+    started.map_err(|error| DriverError::Other(format!("cannot start a thread: {error}")))
+}

@@ -1,0 +1,122 @@
+//! Starts, reads and kills the child processes that call NVML.
+
+use std::ffi::OsString;
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::Shutdown;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{self, Command, ExitStatus, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+
+use super::protocol::{CHILD_FLAG, ChildConfig, ChildMessage};
+use crate::source::SourceConfig;
+
+/// How long to wait for a killed child to exit.
+const KILL_TIMEOUT: Duration = Duration::from_millis(100);
+
+pub(super) struct NvmlProcess {
+    process: process::Child,
+    pub socket: UnixStream,
+    /// The start of a message that has not fully arrived.
+    unread: Vec<u8>,
+}
+
+impl NvmlProcess {
+    /// Starts a child that reads `only` these GPUs, or all. It dies when the calling thread ends.
+    pub fn spawn(
+        loader_arguments: &[OsString],
+        config: &SourceConfig,
+        only: Option<Vec<u32>>,
+    ) -> io::Result<Self> {
+        let (mut socket, child_socket) = UnixStream::pair()?;
+        let child_config = ChildConfig {
+            agent_pid: process::id(),
+            interval: config.interval,
+            only,
+        };
+        socket.write_all(&postcard::to_stdvec(&child_config).map_err(io::Error::other)?)?;
+        socket.shutdown(Shutdown::Write)?;
+        socket.set_nonblocking(true)?;
+        let stderr = match log::log_enabled!(log::Level::Debug) {
+            true => Stdio::inherit(),
+            false => Stdio::null(),
+        };
+        // This is the running program even after an upgrade has replaced or removed its file.
+        let process = Command::new("/proc/self/exe")
+            .arg0("vramscope")
+            .args(loader_arguments)
+            .arg(CHILD_FLAG)
+            .args([&config.nvml_library, &config.sysfs])
+            // Otherwise glibc gives each thread a heap of its own.
+            .env("MALLOC_ARENA_MAX", "1")
+            // Ctrl-C must not reach the child, or the agent would report a crash.
+            .process_group(0)
+            .stdin(OwnedFd::from(child_socket))
+            .stdout(Stdio::null())
+            .stderr(stderr)
+            .spawn()?;
+        Ok(Self {
+            process,
+            socket,
+            unread: Vec::new(),
+        })
+    }
+
+    /// The messages that have arrived. Does not block. After an error no more will arrive.
+    pub fn receive(&mut self) -> io::Result<Vec<ChildMessage>> {
+        let mut chunk = [0; 16 << 10];
+        match self.socket.read(&mut chunk) {
+            Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
+            Ok(length) => self.unread.extend(chunk.iter().take(length)),
+            Err(error)
+                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+            Err(error) => return Err(error),
+        }
+        ChildMessage::take_complete(&mut self.unread)
+    }
+}
+
+/// Children that were killed and have not exited: the kernel cannot end one that is stuck in the
+/// driver.
+#[derive(Default)]
+pub(super) struct UnkillableChildren(Vec<process::Child>);
+
+impl UnkillableChildren {
+    /// Kills a child, and returns its status. A child that does not exit at once joins the list.
+    pub fn kill(&mut self, child: Option<NvmlProcess>) -> Option<ExitStatus> {
+        let mut process = child?.process;
+        let _ = process.kill();
+        let killed = Instant::now();
+        while killed.elapsed() < KILL_TIMEOUT {
+            thread::sleep(Duration::from_millis(2));
+            if let Some(outcome) = process.try_wait().transpose() {
+                return outcome.ok();
+            }
+        }
+        self.0.push(process);
+        None
+    }
+
+    /// Reaps the children that have exited by now, and counts the rest.
+    pub fn count(&mut self) -> usize {
+        self.0
+            .retain_mut(|process| matches!(process.try_wait(), Ok(None)));
+        self.0.len()
+    }
+}
+
+pub(super) fn describe_exit(status: Option<ExitStatus>) -> String {
+    let from_outside = [Signal::KILL, Signal::TERM, Signal::USR1].map(Signal::as_raw);
+    match status.map(|status| (status.signal(), status.code())) {
+        Some((Some(signal), _)) if from_outside.contains(&signal) => {
+            format!("the process that calls NVML was killed (signal {signal})")
+        }
+        Some((Some(signal), _)) => format!("the NVML library crashed (signal {signal})"),
+        Some((_, Some(code))) => format!("the NVML library crashed (exit status {code})"),
+        _ => "the NVML library crashed".into(),
+    }
+}

@@ -1,0 +1,227 @@
+//! The NVML source. Its thread connects the [`Supervisor`] to the clock and to real processes.
+
+use std::ffi::OsString;
+use std::io::{self, Read};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::{SendFlags, send};
+
+use super::process::{NvmlProcess, UnkillableChildren, describe_exit};
+use super::protocol::{ChildMessage, DriverError, RoundResult};
+use super::registry::{GpuRegistry, NO_ANSWER};
+use super::supervisor::{ChildAction, Supervisor};
+use super::{diagnosis, loader, pci};
+use crate::model::gpu::{Gpu, Vendor};
+use crate::model::node::Node;
+use crate::model::status::SourceProblem;
+use crate::source::gpu::cadence::Cadence;
+use crate::source::gpu::latest::LatestGpu;
+use crate::source::interface::{Source, SourceContext};
+use crate::source::status::StatusTracker;
+use crate::source::{SourceConfig, files, spawn_thread};
+use crate::sync::Lock;
+
+/// Long enough for the thread to reap the children that can be killed.
+const STOP_TIMEOUT: Duration = Duration::from_millis(300);
+/// With this many children that cannot be killed, no more are started.
+const MAX_UNKILLABLE: usize = 3;
+
+struct NvmlSource {
+    tracker: Arc<StatusTracker>,
+    gpus: Mutex<Vec<LatestGpu>>,
+    pci_devices: Mutex<Option<u32>>,
+    /// A socket to the thread. A byte asks it to release the driver, and a shutdown asks it to end.
+    control: UnixStream,
+}
+
+/// The source's first report comes once every GPU has been sampled or has timed out.
+pub(in crate::source) fn start(context: &SourceContext) -> io::Result<Arc<dyn Source>> {
+    let interval = context.config.interval;
+    let (control, requests) = UnixStream::pair()?;
+    control.set_read_timeout(Some(STOP_TIMEOUT))?;
+    requests.set_nonblocking(true)?;
+    let source = Arc::new(NvmlSource {
+        tracker: StatusTracker::new(Vendor::Nvidia.source(), interval),
+        gpus: Mutex::default(),
+        pci_devices: Mutex::default(),
+        control,
+    });
+    let runner = Runner {
+        source: source.clone(),
+        config: context.config.clone(),
+        supervisor: Supervisor::new(GpuRegistry::new(context), Instant::now()),
+        loader_arguments: loader::arguments(),
+        requests,
+        main: None,
+        probe: None,
+        unkillable: UnkillableChildren::default(),
+    };
+    spawn_thread("nvml", move || runner.run())?;
+    Ok(source)
+}
+
+impl Source for NvmlSource {
+    fn trackers(&self) -> Vec<&StatusTracker> {
+        vec![&self.tracker]
+    }
+
+    fn gpus(&self) -> Option<Vec<Gpu>> {
+        let latest = self.gpus.locked();
+        let now = Instant::now();
+        Some(latest.iter().map(|it| it.current(now, NO_ANSWER)).collect())
+    }
+
+    fn fill(&self, node: &mut Node) {
+        node.nvidia_pci_devices = *self.pci_devices.locked();
+    }
+
+    fn release(&self) {
+        let _ = send(&self.control, &[0], SendFlags::DONTWAIT);
+    }
+
+    fn stop(&self) {
+        let _ = self.control.shutdown(Shutdown::Write);
+        // The thread sends nothing, so this returns when the thread ends or the read times out.
+        let _ = (&self.control).read_exact(&mut [0]);
+    }
+}
+
+struct Runner {
+    source: Arc<NvmlSource>,
+    config: SourceConfig,
+    supervisor: Supervisor,
+    loader_arguments: Vec<OsString>,
+    requests: UnixStream,
+    main: Option<NvmlProcess>,
+    probe: Option<NvmlProcess>,
+    unkillable: UnkillableChildren,
+}
+
+impl Runner {
+    fn run(mut self) {
+        let mut bus_scan = Cadence::every(30, self.config.interval);
+        loop {
+            if bus_scan.start_if_due(Instant::now()) {
+                let gpus = pci::gpus(&self.config.sysfs);
+                *self.source.pci_devices.locked() = gpus.map(|gpus| gpus.len() as u32);
+            }
+            self.read_main();
+            self.read_probe();
+            match self.requests.read(&mut [0; 64]) {
+                Ok(0) => break,
+                Ok(_) => self.supervisor.release(Instant::now()),
+                Err(_) => {}
+            }
+            self.supervisor.tick(Instant::now());
+            while let Some(action) = self.supervisor.actions.pop_front() {
+                self.perform(action);
+            }
+            self.publish();
+            self.wait(bus_scan.period());
+        }
+        self.perform(ChildAction::KillMain);
+        self.perform(ChildAction::KillProbe);
+    }
+
+    fn read_main(&mut self) {
+        let Some(child) = &mut self.main else { return };
+        let received = child.receive();
+        let now = Instant::now();
+        let Ok(messages) = received else {
+            let status = self.unkillable.kill(self.main.take());
+            return self.supervisor.main_crashed(describe_exit(status), now);
+        };
+        for message in messages {
+            match &message {
+                ChildMessage::Unavailable(error) => {
+                    return self.supervisor.unavailable(self.diagnose(error), now);
+                }
+                ChildMessage::Round(_, RoundResult::Sampled(sample)) => {
+                    self.source.tracker.count_implausible(sample.implausible);
+                }
+                _ => {}
+            }
+            self.supervisor.main_sent(message, now);
+        }
+    }
+
+    fn read_probe(&mut self) {
+        let Some(child) = &mut self.probe else { return };
+        let Ok(messages) = child.receive() else {
+            return self.supervisor.stop_probe();
+        };
+        for message in messages {
+            self.supervisor.probe_sent(message, Instant::now());
+        }
+    }
+
+    fn perform(&mut self, action: ChildAction) {
+        match action {
+            ChildAction::StartMain(only) => match self.spawn(only) {
+                Ok(child) => self.main = Some(child),
+                Err(problem) => self.supervisor.unavailable(problem, Instant::now()),
+            },
+            // A probe must not use up the limit, or no new main child could start.
+            ChildAction::StartProbe(_) if self.unkillable.count() + 1 >= MAX_UNKILLABLE => {}
+            ChildAction::StartProbe(gpus) => self.probe = self.spawn(Some(gpus)).ok(),
+            ChildAction::KillMain => _ = self.unkillable.kill(self.main.take()),
+            ChildAction::KillProbe => _ = self.unkillable.kill(self.probe.take()),
+        }
+    }
+
+    fn spawn(&mut self, only: Option<Vec<u32>>) -> Result<NvmlProcess, SourceProblem> {
+        let library = &self.config.nvml_library;
+        if library.as_os_str().is_empty() {
+            let reason = "turned off by an empty --nvml.library";
+            return Err(SourceProblem::absent(reason));
+        }
+        // Only a path can be checked here. The dynamic loader searches for a bare name.
+        if library.components().count() > 1 && files::is_gone(library) {
+            let cause = format!("{} does not exist", library.display());
+            return Err(self.diagnose(&DriverError::NoLibrary(cause)));
+        }
+        if self.unkillable.count() >= MAX_UNKILLABLE {
+            let reason = "the NVIDIA driver hangs, and its callers cannot be killed";
+            return Err(SourceProblem::failed(reason).remedy("reboot the node"));
+        }
+        NvmlProcess::spawn(&self.loader_arguments, &self.config, only).map_err(|error| {
+            SourceProblem::failed(format!("cannot start the process that calls NVML: {error}"))
+        })
+    }
+
+    fn diagnose(&self, error: &DriverError) -> SourceProblem {
+        let gpus_on_bus = *self.source.pci_devices.locked() > Some(0);
+        diagnosis::unavailable(error, &self.config.procfs, gpus_on_bus)
+    }
+
+    fn publish(&mut self) {
+        let registry = &mut self.supervisor.registry;
+        *self.source.gpus.locked() = registry.latest();
+        if std::mem::take(&mut registry.caveats_changed) {
+            let caveats = diagnosis::caveats(registry, &self.config.procfs);
+            self.source.tracker.set_caveats(caveats);
+        }
+        if let Some(outcome) = self.supervisor.take_report(Instant::now()) {
+            self.source.tracker.report(outcome);
+        }
+    }
+
+    /// Returns on a request, a child's message or exit, the supervisor's deadline or `timeout`.
+    fn wait(&mut self, mut timeout: Duration) {
+        if let Some(deadline) = self.supervisor.next_deadline() {
+            timeout = timeout.min(deadline.saturating_duration_since(Instant::now()));
+        }
+        if self.unkillable.count() > 0 {
+            timeout = timeout.min(Duration::from_secs(1));
+        }
+        let mut inputs = vec![PollFd::new(&self.requests, PollFlags::IN)];
+        for child in self.main.iter().chain(&self.probe) {
+            inputs.push(PollFd::new(&child.socket, PollFlags::IN));
+        }
+        let _ = poll(&mut inputs, Timespec::try_from(timeout).ok().as_ref());
+    }
+}

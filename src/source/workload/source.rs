@@ -1,0 +1,122 @@
+//! The source that polls the kubelet, and the cgroups of the workloads that have a GPU.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::cgroups::CgroupReader;
+use super::kills::KillWatcher;
+use super::kubelet::{self, Allocations};
+use super::processes::{Processes, USE_HOST_PIDS};
+use crate::model::gpu::Gpu;
+use crate::model::node::Node;
+use crate::model::status::SourceProblem;
+use crate::model::workload::{ProcessInfo, Workload, Workloads};
+use crate::source::SourceConfig;
+use crate::source::interface::{Source, SourceContext, all_gpus};
+use crate::source::poller::Poller;
+use crate::source::status::{FIRST_SAMPLE_TIMEOUT, StatusTracker};
+
+/// With this limit, a finished pod's series disappear within 15 s.
+const MAX_INTERVAL: Duration = Duration::from_secs(4);
+
+struct WorkloadSource {
+    kubelet: Arc<Poller<Allocations>>,
+    cgroups: Poller<Workloads>,
+    kills: Arc<KillWatcher>,
+}
+
+/// How often the kubelet and the cgroups are read.
+pub(crate) fn interval(config: &SourceConfig) -> Duration {
+    config.interval.saturating_mul(4).min(MAX_INTERVAL)
+}
+
+pub(in crate::source) fn start(context: &SourceContext) -> io::Result<Arc<dyn Source>> {
+    let config = &context.config;
+    let kubelet = Arc::new(if config.kubelet_socket.as_os_str().is_empty() {
+        Poller::turned_off("kubelet", "--kubelet.socket")
+    } else {
+        let client = kubelet::client(config.kubelet_socket.clone());
+        Poller::start("kubelet", interval(config), client)?
+    });
+    let kills = KillWatcher::start(context)?;
+    let cgroups = if config.sysfs.as_os_str().is_empty() {
+        Poller::turned_off("cgroups", "--path.sysfs")
+    } else {
+        poll_cgroups(context, kubelet.clone(), kills.clone())?
+    };
+    Ok(Arc::new(WorkloadSource {
+        kubelet,
+        cgroups,
+        kills,
+    }))
+}
+
+impl Source for WorkloadSource {
+    fn trackers(&self) -> Vec<&StatusTracker> {
+        vec![&self.kubelet.tracker, &self.cgroups.tracker]
+    }
+
+    fn fill(&self, node: &mut Node) {
+        node.workloads = self.cgroups.latest().unwrap_or_default();
+        node.workloads.allocations = self.kubelet.latest().unwrap_or_default();
+    }
+
+    fn is_gpu_workload(&self, workload: &Workload) -> bool {
+        self.kills.is_gpu_workload(workload)
+    }
+}
+
+fn poll_cgroups(
+    context: &SourceContext,
+    kubelet: Arc<Poller<Allocations>>,
+    kills: Arc<KillWatcher>,
+) -> io::Result<Poller<Workloads>> {
+    let mut reader = CgroupReader::new(context, kills);
+    let gpu_sources = context.gpu_sources.clone();
+    let processes = context.processes.clone();
+    let started = Instant::now();
+    Poller::start("cgroups", interval(&context.config), move |tracker| {
+        // The GPUs and the kubelet say which cgroups to read, so wait for their first samples.
+        for gpu_tracker in gpu_sources.iter().flat_map(|source| source.trackers()) {
+            gpu_tracker.wait_for_first_report(started + FIRST_SAMPLE_TIMEOUT);
+        }
+        kubelet
+            .tracker
+            .wait_for_first_report(started + MAX_INTERVAL);
+        let gpus = all_gpus(&gpu_sources);
+        let on_gpus = gpus.iter().flat_map(Gpu::processes);
+        let on_gpus: Vec<_> = on_gpus.map(|process| &process.info).collect();
+        let allocations = kubelet.latest().unwrap_or_default();
+        let using = on_gpus.iter().map(|process| &process.workload);
+        let holding = allocations.iter().map(|allocation| &allocation.workload);
+        let result = reader.read(using.chain(holding).cloned().collect());
+        let caveats = [
+            check_pid_namespace(&on_gpus, &processes),
+            check_slurm_job_ids(&on_gpus, &processes),
+            reader.check_found_any(),
+        ];
+        tracker.set_caveats(caveats.into_iter().flatten().collect());
+        result
+    })
+}
+
+fn check_pid_namespace(on_gpus: &[&ProcessInfo], processes: &Processes) -> Option<SourceProblem> {
+    let reason =
+        "GPU processes have no names or workloads: the agent is in a PID namespace of its own";
+    (!on_gpus.is_empty() && !processes.sees_host_pids())
+        .then(|| SourceProblem::failed(reason).remedy(USE_HOST_PIDS))
+}
+
+fn check_slurm_job_ids(on_gpus: &[&ProcessInfo], processes: &Processes) -> Option<SourceProblem> {
+    let mut without_id = on_gpus
+        .iter()
+        .filter(|it| it.workload.slurm_job_id.is_none());
+    without_id.find(|process| processes.is_under_slurm(process.pid))?;
+    let reason =
+        "a GPU process runs under Slurm, but its cgroup names no job, so it has no slurm_job_id";
+    Some(SourceProblem::failed(reason).remedy(
+        "set ProctrackType=proctrack/cgroup and TaskPlugin=task/cgroup in slurm.conf, \
+         and from Slurm 26.05 CgroupJobIdPaths=yes in cgroup.conf",
+    ))
+}

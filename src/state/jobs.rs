@@ -1,0 +1,200 @@
+//! The jobs that send heartbeats, from the first heartbeat until the event for the job's end.
+//!
+//! `L` is what the caller checks to see whether a job still runs: its processes, or its cgroup.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::{Duration, Instant};
+
+use crate::ingest::Refusal;
+use crate::model::job::JobExit;
+use crate::model::oom::Verdict;
+use crate::model::pushed::{Origin, Owner, Peer};
+use crate::model::workload::Workload;
+
+const MAX_JOBS: usize = 1024;
+const MAX_JOBS_PER_SENDER: usize = 256;
+const ENDS_KEPT: usize = 256;
+/// A job whose processes the agent cannot see is forgotten this long after its last heartbeat.
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// The sender, and its id for the job.
+type Key = (Peer, String);
+
+pub(crate) struct RunningJobs<L> {
+    jobs: BTreeMap<Key, (RunningJob, Tracking<L>)>,
+    ends: VecDeque<End>,
+}
+
+#[derive(Clone)]
+pub(crate) struct RunningJob {
+    pub origin: Origin,
+    pub heartbeat: JobExit,
+    pub heartbeat_arrived: Instant,
+    /// When the job was found to have ended.
+    pub gone: Option<Instant>,
+}
+
+enum Tracking<L> {
+    Processes(L),
+    Cgroup(L),
+    /// The job's cgroup has not been looked for since the last heartbeat.
+    CgroupWanted,
+    None,
+}
+
+struct End {
+    key: Option<Key>,
+    workload: Workload,
+    verdict: Option<Verdict>,
+    at: Instant,
+}
+
+impl<L: Clone> RunningJobs<L> {
+    pub fn new() -> Self {
+        Self {
+            jobs: BTreeMap::new(),
+            ends: VecDeque::new(),
+        }
+    }
+
+    /// Takes all of `heartbeats`, or none. `processes` are the sender's, if the agent can see them.
+    pub fn add_heartbeats(
+        &mut self,
+        origin: &Origin,
+        heartbeats: Vec<JobExit>,
+        processes: Option<L>,
+        now: Instant,
+    ) -> Result<(), Refusal> {
+        // A heartbeat that was on its way can arrive after the job's end.
+        let running: BTreeMap<Key, JobExit> = heartbeats
+            .into_iter()
+            .filter_map(|job| Some((key(&origin.owner, &job)?, job)))
+            .filter(|(key, _)| !self.ends.iter().any(|end| end.key.as_ref() == Some(key)))
+            .collect();
+        let new = running.keys().filter(|key| !self.jobs.contains_key(key));
+        self.check_limits(&origin.owner, new.count())?;
+        for (key, heartbeat) in running {
+            let tracking = match (processes.clone(), self.jobs.remove(&key)) {
+                (Some(processes), _) => Tracking::Processes(processes),
+                (_, Some((_, known @ (Tracking::Processes(_) | Tracking::Cgroup(_))))) => known,
+                _ if ends_with_its_jobs(&origin.owner.workload) => Tracking::CgroupWanted,
+                _ => Tracking::None,
+            };
+            let job = RunningJob {
+                origin: origin.clone(),
+                heartbeat,
+                heartbeat_arrived: now,
+                gone: None,
+            };
+            self.jobs.insert(key, (job, tracking));
+        }
+        Ok(())
+    }
+
+    /// Records a job's end. `verdict` is that of its event.
+    pub fn end(&mut self, owner: &Owner, job: &JobExit, verdict: Option<Verdict>, now: Instant) {
+        let key = key(owner, job);
+        if let Some(key) = &key {
+            self.jobs.remove(key);
+        }
+        if self.ends.len() == ENDS_KEPT {
+            self.ends.pop_front();
+        }
+        self.ends.push_back(End {
+            key,
+            workload: owner.workload.clone(),
+            verdict,
+            at: now,
+        });
+    }
+
+    pub fn any_in(&self, workload: &Workload) -> bool {
+        self.jobs
+            .values()
+            .any(|(job, _)| job.origin.owner.workload.overlaps(workload))
+    }
+
+    /// Whether a job in the workload has ended with the verdict `host_oom` at or after `since`.
+    pub fn any_host_oom_since(&self, workload: &Workload, since: Instant) -> bool {
+        self.ends.iter().any(|end| {
+            end.verdict == Some(Verdict::HostOom)
+                && end.at >= since
+                && end.workload.overlaps(workload)
+        })
+    }
+
+    pub fn last_end_before(&self, workload: &Workload, time: Instant) -> Option<Instant> {
+        let mut ends = self.ends.iter();
+        Some(
+            ends.rfind(|end| end.at <= time && end.workload.overlaps(workload))?
+                .at,
+        )
+    }
+
+    /// The workloads for which the caller should call `set_cgroup`.
+    pub fn cgroups_wanted(&self) -> BTreeSet<Workload> {
+        let jobs = self
+            .jobs
+            .values()
+            .filter(|(_, tracking)| matches!(tracking, Tracking::CgroupWanted));
+        jobs.map(|(job, _)| job.origin.owner.workload.clone())
+            .collect()
+    }
+
+    pub fn set_cgroup(&mut self, workload: &Workload, cgroup: Option<L>) {
+        for (job, tracking) in self.jobs.values_mut() {
+            if matches!(tracking, Tracking::CgroupWanted) && job.origin.owner.workload == *workload
+            {
+                *tracking = cgroup.clone().map_or(Tracking::None, Tracking::Cgroup);
+            }
+        }
+    }
+
+    /// The jobs that have ended without a report. Each stays until `end` is called for it.
+    pub fn vanished(&mut self, has_ended: impl Fn(&L) -> bool, now: Instant) -> Vec<RunningJob> {
+        self.jobs.retain(|_, (job, tracking)| {
+            matches!(tracking, Tracking::Processes(_))
+                || job.gone.is_some()
+                || now - job.heartbeat_arrived < HEARTBEAT_TIMEOUT
+        });
+        let mut vanished = Vec::new();
+        for (job, tracking) in self.jobs.values_mut() {
+            if let Tracking::Processes(tracked) | Tracking::Cgroup(tracked) = tracking
+                && (job.gone.is_some() || has_ended(tracked))
+            {
+                job.gone.get_or_insert(now);
+                vanished.push(job.clone());
+            }
+        }
+        vanished
+    }
+
+    fn check_limits(&self, owner: &Owner, new: usize) -> Result<(), Refusal> {
+        let quota_key = owner.quota_key();
+        let own = self
+            .jobs
+            .values()
+            .filter(|(job, _)| job.origin.owner.quota_key() == quota_key);
+        for (count, limit, whose) in [
+            (own.count(), MAX_JOBS_PER_SENDER, "this owner"),
+            (self.jobs.len(), MAX_JOBS, "the agent"),
+        ] {
+            if count + new > limit {
+                let cause = format!("{whose} would have more than {limit} running jobs");
+                return Err(Refusal::TooManyDevices(cause));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A pod outlasts the restarts of its containers, so a pod's cgroup says nothing about a job.
+fn ends_with_its_jobs(workload: &Workload) -> bool {
+    workload.container.is_some()
+        || workload.container_id.is_some()
+        || workload.slurm_job_id.is_some()
+}
+
+fn key(owner: &Owner, job: &JobExit) -> Option<Key> {
+    Some((owner.peer, job.id.clone()?))
+}

@@ -1,0 +1,188 @@
+//! The live records, each under its owner, source and device.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::ingest::{Refusal, Snapshot};
+use crate::model::pushed::{Origin, Owner, Producer, Pushed, PushedDevice};
+use crate::model::workload::Workload;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct IngestLimits {
+    pub ttl: Duration,
+    pub max_devices: usize,
+    pub max_devices_per_owner: usize,
+}
+
+/// Labels over this size count as extra devices, because every series repeats them.
+const LABEL_BYTES_PER_PAIR: usize = 200;
+
+type ProducerKey = (Arc<Owner>, String);
+
+#[derive(Debug)]
+pub(crate) struct PushedRecords {
+    limits: IngestLimits,
+    /// Arrival times are counted from this moment.
+    started: Instant,
+    producers: BTreeMap<ProducerKey, BTreeMap<String, PushedDevice>>,
+    /// Records that were ignored because a newer one was stored.
+    pub outdated: u64,
+}
+
+impl PushedRecords {
+    pub fn new(limits: IngestLimits, started: Instant) -> Self {
+        Self {
+            limits,
+            started,
+            producers: BTreeMap::new(),
+            outdated: 0,
+        }
+    }
+
+    /// Takes all of `records`, or refuses them and changes nothing.
+    pub fn put<T: Snapshot>(
+        &mut self,
+        origin: &Origin,
+        records: Vec<T>,
+        now: Instant,
+    ) -> Result<(), Refusal> {
+        let mut names = BTreeSet::new();
+        for (index, record) in records.iter().enumerate() {
+            record
+                .check()
+                .map_err(|refusal| refusal.in_record(index, records.len()))?;
+            names.insert(record.device());
+        }
+        if let Some(gpu) = origin.gpu.as_ref().filter(|_| names.len() > 1) {
+            let rule = format!("names one device, and the body has {}", names.len());
+            return Err(Refusal::impossible("gpu", gpu, rule));
+        }
+        let key = (Arc::new(origin.owner.clone()), origin.source.clone());
+        if self.count_new(&key, &names) > 0 {
+            self.expire(now);
+            self.check_limits(&key, self.count_new(&key, &names))?;
+        }
+        if records.is_empty() {
+            return Ok(());
+        }
+        let arrived = now - self.started;
+        let devices = self.producers.entry(key).or_default();
+        for record in records {
+            let slot = T::slot(devices.entry(record.device()).or_default());
+            let record = T::Held::from(record);
+            if keep_if_live(slot, arrived, self.limits.ttl)
+                .is_some_and(|held| T::timestamp_of(&held.record) > T::timestamp_of(&record))
+            {
+                self.outdated += 1;
+            } else {
+                let gpu = origin.gpu.clone();
+                *slot = Some(Arc::new(Pushed {
+                    record,
+                    gpu,
+                    arrived,
+                }));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn live(&mut self, now: Instant) -> Vec<Producer> {
+        self.expire(now);
+        let producer = |((owner, source), devices): (&ProducerKey, &BTreeMap<_, _>)| Producer {
+            owner: owner.clone(),
+            source: source.clone(),
+            devices: devices.clone().into_iter().collect(),
+        };
+        self.producers.iter().map(producer).collect()
+    }
+
+    pub fn workloads(&mut self, now: Instant) -> BTreeSet<Workload> {
+        self.expire(now);
+        let owners = self.producers.keys().map(|(owner, _)| &owner.workload);
+        BTreeSet::from_iter(owners).into_iter().cloned().collect()
+    }
+
+    pub fn forget(&mut self, ended: &BTreeSet<Workload>) {
+        (self.producers).retain(|(owner, _), _| !ended.contains(&owner.workload));
+    }
+
+    fn count_new(&self, key: &ProducerKey, names: &BTreeSet<String>) -> usize {
+        match self.producers.get(key) {
+            Some(held) => names
+                .iter()
+                .filter(|name| !held.contains_key(*name))
+                .count(),
+            None => names.len(),
+        }
+    }
+
+    fn check_limits(&self, key: &ProducerKey, new: usize) -> Result<(), Refusal> {
+        let quota_key = key.0.quota_key();
+        let (mut in_all, mut owned) = (new * weight(key), new * weight(key));
+        for (other, devices) in &self.producers {
+            let pairs = devices.len() * weight(other);
+            in_all += pairs;
+            if other.0.quota_key() == quota_key {
+                owned += pairs;
+            }
+        }
+        for (count, limit, whose, flag) in [
+            (
+                owned,
+                self.limits.max_devices_per_owner,
+                "this owner",
+                "--ingest.max-devices-per-owner",
+            ),
+            (
+                in_all,
+                self.limits.max_devices,
+                "the agent",
+                "--ingest.max-devices",
+            ),
+        ] {
+            if count > limit {
+                let note = match weight(key) {
+                    1 => String::new(),
+                    weight => format!("; with labels this long, a pair counts as {weight}"),
+                };
+                return Err(Refusal::TooManyDevices(format!(
+                    "{whose} would have {count} live source-device pairs, over the limit of {limit} ({flag}){note}"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn expire(&mut self, now: Instant) {
+        let ttl = self.limits.ttl;
+        let now = now - self.started;
+        self.producers.retain(|_, devices| {
+            devices.retain(|_, device| {
+                let live = [
+                    keep_if_live(&mut device.snapshot, now, ttl).is_some(),
+                    keep_if_live(&mut device.pressure, now, ttl).is_some(),
+                    keep_if_live(&mut device.fragmentation, now, ttl).is_some(),
+                    keep_if_live(&mut device.pool, now, ttl).is_some(),
+                ];
+                live.contains(&true)
+            });
+            !devices.is_empty()
+        });
+    }
+}
+
+fn weight((owner, source): &ProducerKey) -> usize {
+    let escaped = |text: &str| text.len() + text.bytes().filter(|b| b"\"\\".contains(b)).count();
+    let workload = owner.workload.attributes().map(|(_, value)| escaped(value));
+    (escaped(source) + workload.sum::<usize>()).div_ceil(LABEL_BYTES_PER_PAIR)
+}
+
+fn keep_if_live<T>(
+    slot: &mut Option<Arc<Pushed<T>>>,
+    now: Duration,
+    ttl: Duration,
+) -> Option<&Pushed<T>> {
+    slot.take_if(|held| now.saturating_sub(held.arrived) >= ttl);
+    slot.as_deref()
+}

@@ -1,0 +1,187 @@
+//! A job's end and its cause in words.
+
+use super::names::process_name;
+use super::{advice, oom};
+
+use crate::diagnose::job::cause::{Cause, KillLink, XidLink};
+
+use crate::model::fault::{CountedKill, OomScope, OomVictim, XidGpu, XidKind};
+use crate::model::job::{JobExit, JobVerdict, KillsDuringJob};
+use crate::model::oom::Explanation;
+use crate::model::text::{bytes, one_line};
+use crate::model::workload::Workload;
+
+/// Such as `python exited with status 1 after 2m 5s`.
+pub(crate) fn describe_end(job: &JobExit) -> String {
+    let name = job.executable.as_deref().unwrap_or("the job");
+    let end = match (job.signal_name(), job.exit_code) {
+        (Some(signal), _) => format!("was ended by {signal}"),
+        (None, Some(code)) => format!("exited with status {code}"),
+        (None, None) => "vanished".to_owned(),
+    };
+    let time = match job.duration_seconds as u64 {
+        0..60 => format!("{:.1}s", job.duration_seconds),
+        seconds @ 60..3600 => format!("{}m {}s", seconds / 60, seconds % 60),
+        seconds => format!("{}h {}m", seconds / 3600, seconds / 60 % 60),
+    };
+    format!("{name} {end} after {time}")
+}
+
+pub(crate) fn verdict(cause: &Cause) -> JobVerdict {
+    let mut explanation = explain(cause);
+    if let Cause::Allocation { fatal: false, .. }
+    | Cause::ExplainedAllocation { fatal: false, .. } = cause
+    {
+        explanation.summary.insert_str(
+            0,
+            "An allocation failed just before the end. Its error did not reach the top of the program, \
+             so it may not be why the job failed. ",
+        );
+    }
+    JobVerdict {
+        explanation,
+        certain: cause.is_certain(),
+    }
+}
+
+pub(super) fn explain(cause: &Cause) -> Explanation {
+    let summary = match cause {
+        Cause::Allocation { finding, .. } => return oom::explain(finding),
+        Cause::ExplainedAllocation { explanation, .. } | Cause::Reported(JobVerdict { explanation, .. }) => {
+            return explanation.clone();
+        }
+        Cause::LoggedKill { victim, link } => logged_kill(victim, *link),
+        Cause::CountedKill { kill, whole_job } => {
+            let doubt = if *whole_job { "" } else { " That probably ended the job." };
+            counted_kill(kill, jobs_workload(&kill.workload)) + doubt
+        }
+        Cause::SlurmKill => "The kernel killed a process of the job for lack of host memory, not GPU memory.".into(),
+        Cause::Xid { xid, gpu, link } => describe_xid(*xid, gpu, *link),
+        Cause::KillCounters { kills, by_sigkill } => kill_counters(*kills, *by_sigkill),
+        Cause::KillRuledOut => "The kernel's log shows no OOM kill of the job, so something else sent the SIGKILL.".into(),
+        Cause::Vanished => "Its end was not reported, and no OOM kill or GPU fault was seen to hit it. That \
+            happens when SIGKILL ends its launcher too, as after scancel or at the end of a pod's grace period."
+            .into(),
+    };
+    Explanation {
+        verdict: cause.verdict(),
+        summary,
+        advice: advice::lines(&cause.advice()),
+        sum: Vec::new(),
+    }
+}
+
+/// Completes "The kernel killed a process ...".
+pub(crate) fn kill_reason(scope: Option<OomScope>) -> &'static str {
+    match scope {
+        Some(OomScope::Cgroup) => "because a cgroup reached its memory limit",
+        Some(OomScope::NumaNodes) => "because its NUMA nodes ran out of memory",
+        Some(OomScope::Host) => "because the host ran out of memory",
+        None => "for lack of host memory",
+    }
+}
+
+fn logged_kill(victim: &OomVictim, link: KillLink) -> String {
+    let name = victim.name.as_deref().map(|name| one_line(name, 64));
+    let (whose, connection) = match link {
+        KillLink::Process => ("the job's process ", ""),
+        KillLink::Group => ("", " The rest of the job's container was killed with it."),
+        KillLink::Workload => (
+            "",
+            " It ran in the job's container or Slurm job, so it was probably part of the job.",
+        ),
+        KillLink::Time => (
+            "",
+            " It was this user's and the job ended by SIGKILL just then, so it was probably part of the job.",
+        ),
+        KillLink::SameLog => {
+            let name = name.map(|name| format!(" ({name})")).unwrap_or_default();
+            return format!(
+                "The kernel killed process {}{name} for lack of host memory, not GPU memory.",
+                victim.pid
+            );
+        }
+    };
+    let process = process_name(victim.pid, name.as_deref(), &Workload::default());
+    let reason = kill_reason(victim.scope);
+    let held = victim
+        .resident()
+        .map(|held| format!(" It held {}.", bytes(held)))
+        .unwrap_or_default();
+    format!("The kernel killed {whose}{process} {reason}.{held}{connection}")
+}
+
+/// `place` names the workload, such as `pod ml/train-0`.
+pub(crate) fn counted_kill(kill: &CountedKill, place: &str) -> String {
+    let victims = if kill.with_group {
+        "every process"
+    } else {
+        "a process"
+    };
+    let reason = if kill.at_limit {
+        "because a memory limit was reached"
+    } else {
+        "for lack of host memory"
+    };
+    let limit = kill
+        .limit
+        .map(|limit| format!(" Its limit is {}.", bytes(limit)))
+        .unwrap_or_default();
+    format!("The kernel killed {victims} in {place} {reason}.{limit}")
+}
+
+fn jobs_workload(workload: &Workload) -> &'static str {
+    if workload.slurm_job_id.is_some() {
+        "the Slurm job"
+    } else if workload.pod.is_some() && workload.container.is_none() {
+        "the job's pod"
+    } else {
+        "the job's container"
+    }
+}
+
+fn describe_xid(xid: u32, gpu: &XidGpu, link: XidLink) -> String {
+    let meaning = XidKind::of(xid).meaning;
+    let place = gpu.uuid.as_ref().map_or("a GPU", |uuid| uuid.as_str());
+    match link {
+        XidLink::Certain => format!("Xid {xid} hit the job on {place}: {meaning}."),
+        XidLink::Possible => format!(
+            "Xid {xid} occurred on {place} shortly before the job failed, and may have hit it: {meaning}."
+        ),
+        XidLink::SameLog => format!("The GPU at {} raised Xid {xid}: {meaning}.", gpu.id()),
+    }
+}
+
+fn kill_counters(kills: KillsDuringJob, by_sigkill: bool) -> String {
+    use KillsDuringJob::{InCgroup, OnHost, Unknown};
+    let (count, place, conclusion) = match (kills, by_sigkill) {
+        (InCgroup(count @ 1..), true) => (
+            count,
+            "in its cgroup",
+            "The job ended by SIGKILL, so it was very likely the victim.",
+        ),
+        (OnHost(count @ 1..), true) => (
+            count,
+            "on this host",
+            "The job ended by SIGKILL, so it may well be the victim.",
+        ),
+        (InCgroup(count @ 1..), false) => (
+            count,
+            "in its cgroup",
+            "Whether that made the job fail is not known.",
+        ),
+        (Unknown, true) => {
+            return "The kernel's count of OOM kills cannot be read, so who sent the SIGKILL is not known.".into();
+        }
+        (_, true) => {
+            return "The kernel counted no OOM kill, so something else sent the SIGKILL, such as a \
+                scheduler at a time or memory limit, systemd-oomd or a user."
+                .into();
+        }
+        (_, false) => return "No failed GPU allocation was seen to end it.".into(),
+    };
+    let processes = if count == 1 { "process" } else { "processes" };
+    format!(
+        "While the job ran, the kernel killed {count} {processes} {place} for lack of host memory. {conclusion}"
+    )
+}

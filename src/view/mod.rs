@@ -1,0 +1,11 @@
+//! Text and HTML for people. Findings become sentences here.
+
+pub(crate) mod advice;
+pub(crate) mod input;
+pub(crate) mod job;
+pub(crate) mod names;
+pub(crate) mod oom;
+pub(crate) mod request;
+pub(crate) mod status;
+mod sum;
+pub(crate) mod terminal;

@@ -1,0 +1,5 @@
+import threading
+
+_backend_lock = threading.Lock()
+_backends = {}
+_default_backend = None
