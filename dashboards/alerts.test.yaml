@@ -193,6 +193,28 @@ tests:
         exp_samples: [{labels: '{alertname="VramscopeHostOomKill", instance="a"}', value: 1}]
       - {expr: *firing, eval_time: 18m, exp_samples: []}
 
+  - name: VramscopeWorkloadOomKill, for a pod that no scrape saw alive
+    input_series:
+      - series: 'vramscope_workload_last_oom_kill_timestamp_seconds{instance="n", k8s_namespace_name="ml", k8s_pod_name="train", k8s_container_name="main"}'
+        values: _ _ 100x60 stale
+    alert_rule_test:
+      - alertname: VramscopeWorkloadOomKill
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: n, k8s_namespace_name: ml, k8s_pod_name: train, k8s_container_name: main}
+            exp_annotations:
+              summary: A GPU workload was killed for host memory.
+              description: Pod ml/train on n had an OOM kill in its container main 20s ago.
+              runbook: docs/alerts.md#vramscopeworkloadoomkill
+    promql_expr_test:
+      - {expr: *firing, eval_time: 1m, exp_samples: []}
+      - expr: *firing
+        eval_time: 16m
+        exp_samples:
+          - labels: '{alertname="VramscopeWorkloadOomKill", instance="n", k8s_namespace_name="ml", k8s_pod_name="train", k8s_container_name="main"}'
+            value: 1
+      - {expr: *firing, eval_time: 17m, exp_samples: []}
+
   - name: VramscopePoolOom, once, for the first failure of a job that dies at once
     input_series:
       - {series: 'vramscope_oom_failures_total{instance="n", slurm_job_id="7", verdict="full"}', values: _ _ 1x60 stale}
@@ -302,3 +324,56 @@ tests:
         eval_time: 2m
         exp_samples: [{labels: '{alertname="VramscopeEventsDropped", instance="a", reason="rejected"}', value: 1}]
       - {expr: *firing, eval_time: 18m, exp_samples: []}
+
+  - name: VramscopeGpuWithoutDriver names the node where the scrape does, and else the instance
+    input_series:
+      - {series: 'vramscope_gpu_pci_devices{instance="10.0.0.1:9400", node="gpu-1", hw_vendor="NVIDIA"}', values: 2x20}
+      - {series: 'vramscope_gpu_info{instance="10.0.0.1:9400", node="gpu-1", hw_vendor="NVIDIA", hw_id="a"}', values: 1x20}
+      - {series: 'vramscope_gpu_pci_devices{instance="10.0.0.2:9400", hw_vendor="NVIDIA"}', values: 8x20}
+    alert_rule_test:
+      - alertname: VramscopeGpuWithoutDriver
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: "10.0.0.1:9400", node: gpu-1}
+            exp_annotations:
+              summary: A GPU has no working driver.
+              description: The driver on gpu-1 does not list 1 of the NVIDIA GPUs on the PCI bus.
+              runbook: docs/alerts.md#vramscopegpuwithoutdriver
+          - exp_labels: {severity: critical, instance: "10.0.0.2:9400"}
+            exp_annotations:
+              summary: A GPU has no working driver.
+              description: The driver on 10.0.0.2:9400 does not list 8 of the NVIDIA GPUs on the PCI bus.
+              runbook: docs/alerts.md#vramscopegpuwithoutdriver
+    promql_expr_test:
+      - {expr: *firing, eval_time: 14m, exp_samples: []}
+
+  - name: VramscopeGpuHeldButIdle while an upgrade adds the label node
+    input_series:
+      - {series: 'hw_gpu_utilization_ratio{instance="n", hw_id="a"}', values: 0x9 stale}
+      - {series: 'vramscope_gpu_allocation_info{instance="n", hw_id="a", k8s_pod_name="p"}', values: 1x9 stale}
+      - {series: 'hw_gpu_utilization_ratio{instance="n", node="n", hw_id="a"}', values: _x10 0x65}
+      - {series: 'vramscope_gpu_allocation_info{instance="n", node="n", hw_id="a", k8s_pod_name="p"}', values: _x10 1x65}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 71m
+        exp_samples:
+          - {labels: '{alertname="VramscopeGpuHeldButIdle", instance="n", node="n", hw_id="a", k8s_pod_name="p"}', value: 1}
+
+  - name: VramscopeAgentDown where the series have the label node and up has not
+    input_series:
+      - {series: 'up{job="pods", instance="agent"}', values: 1 1 0x20}
+      - {series: 'vramscope_build_info{job="pods", instance="agent", node="n"}', values: 1 1 stale}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples: [{labels: '{alertname="VramscopeAgentDown", instance="agent"}', value: 1}]
+
+  - name: VramscopePoolOom does not take an old count for new when the scrape's labels change
+    input_series:
+      - {series: 'vramscope_pool_ooms_total{instance="n", pod="agent-1", source="s"}', values: 2x29 stale}
+      - {series: 'vramscope_pool_ooms_total{instance="n", pod="agent-2", node="n", source="s"}', values: _x30 2x9 3}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 35m, exp_samples: []}
+      - expr: *firing
+        eval_time: 40m
+        exp_samples: [{labels: '{alertname="VramscopePoolOom", instance="n", node="n"}', value: 1}]

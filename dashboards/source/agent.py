@@ -9,7 +9,7 @@ AGE = "vramscope_source_age_seconds{}"
 # 0 works, 1 has never worked, 2 has stopped.
 SOURCE_STATE = f"(1 - vramscope_source_up{{}}) * (2 + 0 * {AGE} or 1 + 0 * vramscope_source_up{{}})"
 STATE = Look("none", [(0, "green"), (1, "text"), (2, "red")], ["fresh", "never worked", "stale"])
-SPOOL = Look("percentunit", [(0, "green"), (0.25, "orange"), (0.49, "red")], decimals=0)
+SPOOL = Look("percentunit", [(0, "green"), (0.25, "orange"), (0.5, "red")], decimals=0)
 
 
 def board() -> Board:
@@ -46,7 +46,7 @@ def add_overview(board: Board) -> None:
     board.stat(
         "Events waiting", "Accepted, and not yet delivered.", "sum(vramscope_events_queued{})", COUNT, 4
     )
-    board.stat("Fullest spool", "A sender can be refused from 49%.", f"max({promql.SPOOL_SHARE})", SPOOL, 4)
+    board.stat("Fullest spool", "A sender can be refused from 50%.", f"max({promql.SPOOL_SHARE})", SPOOL, 4)
     board.stat(
         "Events dropped",
         "Accepted events that were lost in the time range.",

@@ -1,5 +1,6 @@
 """The alert rules. Each has a section in docs/alerts.md and cases in alerts.test.yaml."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,7 +9,9 @@ import yaml
 from . import promql
 from .promql import GPU, NODE, OWNER
 
-ON_NODE = "on {{ $labels.instance }}"
+# The chart's monitors add the label `node`. Other scrapes may not.
+THE_NODE = "{{ or $labels.node $labels.instance }}"
+ON_NODE = f"on {THE_NODE}"
 THE_GPU = "GPU {{ with $labels.device }}{{ . }} {{ end }}({{ $labels.hw_id }}) " + ON_NODE
 # Where no label names a workload, its user or address is the next best.
 THE_WORKLOAD = (
@@ -26,6 +29,14 @@ DURATION = "{{ $value | humanizeDuration }}"
 MINOR_XIDS = "63|92|121"
 
 
+def keeping_node(expression: str) -> str:
+    """Adds `node` wherever it would be dropped: in aggregations and in arithmetic joins.
+
+    `and`, `or` and `unless` keep every label, and match without it: `up` may lack what its series have.
+    """
+    return re.sub(rf"(\bby|[-+*/] on) \({NODE}\b", r"\g<0>, node", expression)
+
+
 @dataclass
 class Alert:
     name: str
@@ -39,7 +50,7 @@ class Alert:
         name = f"Vramscope{self.name}"
         return {
             "alert": name,
-            "expr": promql.scoped(self.expression, ""),
+            "expr": keeping_node(promql.scoped(self.expression, "")),
             "for": self.lasting,
             "labels": {"severity": self.severity},
             "annotations": {
@@ -62,11 +73,12 @@ def hardware_xid(operator: str) -> str:
 EXPLAINED_OOM = (
     f"max_over_time(vramscope_oom_failures_total[15m]) and {recent('vramscope_oom_last_timestamp_seconds')}"
 )
-# Some producers only count. Their series has risen, or is new and above 0.
+# Some producers only count. Their series has risen, or is new and above 0. It is not new just because
+# the agent's pod is, or because the scrape has begun to name the node.
 COUNTED_OOM = (
     "max_over_time(vramscope_pool_ooms_total[15m]) > 0 and (increase(vramscope_pool_ooms_total[15m]) > 0"
     " or (last_over_time(vramscope_pool_ooms_total[15m])"
-    " unless last_over_time(vramscope_pool_ooms_total[1h] offset 15m)))"
+    " unless ignoring (node, pod) last_over_time(vramscope_pool_ooms_total[1h] offset 15m)))"
 )
 POOL_OOM = (
     f"({EXPLAINED_OOM}) or (sum by ({OWNER}) ({COUNTED_OOM})"
@@ -169,6 +181,16 @@ MEMORY = [
         f"OOM kills {ON_NODE} in the last 15 minutes: {COUNT}.",
     ),
     Alert(
+        "WorkloadOomKill",
+        "warning",
+        "0s",
+        recent("vramscope_workload_last_oom_kill_timestamp_seconds"),
+        "A GPU workload was killed for host memory.",
+        f"{THE_WORKLOAD} {ON_NODE} had an OOM kill"
+        "{{ with $labels.k8s_container_name }} in its container {{ . }}{{ end }}"
+        f" {DURATION} ago.",
+    ),
+    Alert(
         "PoolOom",
         "warning",
         "0s",
@@ -196,7 +218,7 @@ AGENT = [
         "5m",
         f"({promql.AGENT_UP}) == 0",
         "An agent cannot be scraped, so its GPUs are not watched.",
-        f"Scrapes of {{{{ $labels.instance }}}} have failed for 5 minutes: up is {COUNT}.",
+        f"Scrapes of {THE_NODE} have failed for 5 minutes: up is {COUNT}.",
     ),
     Alert(
         "SourceStale",
@@ -212,7 +234,7 @@ AGENT = [
         "5m",
         f"{promql.SPOOL_SHARE} > 0.25",
         "Undelivered events are filling the spool.",
-        f"The spool {ON_NODE} is {SHARE} full. A sender can be refused from 49%.",
+        f"The spool {ON_NODE} is {SHARE} full. A sender can be refused from 50%.",
     ),
     Alert(
         "SpoolUnwritable",

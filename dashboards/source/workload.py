@@ -14,6 +14,8 @@ RESERVED = "vramscope_pool_reserved_bytes{} or vramscope_pool_capacity_bytes{}"
 LIVE = "vramscope_pool_active_bytes{} or vramscope_pool_capacity_bytes{} - vramscope_pool_free_bytes{}"
 FRAGMENTATION = "vramscope_pool_external_fragmentation_ratio{} or vramscope_pool_fragmentation_ratio{}"
 HOST_SHARE = "vramscope_workload_memory_working_set_bytes{} / vramscope_workload_memory_limit_bytes{}"
+KILLS = "vramscope_workload_oom_kills_total{}"
+LAST_KILL = "1000 * max_over_time(vramscope_workload_last_oom_kill_timestamp_seconds{}[$__range])"
 LAST_FAILURE = "1000 * max_over_time(vramscope_oom_last_timestamp_seconds{}[$__range])"
 
 A_WORKLOAD = "{{instance}} {{k8s_pod_name}}{{slurm_job_id}}{{container_id}}"
@@ -26,7 +28,8 @@ def board() -> Board:
     # A job that died at once is known only by its failure.
     known = (
         '__name__=~"vramscope_process_gpu_memory_bytes|vramscope_gpu_allocation_info'
-        '|vramscope_pool_reserved_bytes|vramscope_pool_capacity_bytes|vramscope_oom_last_timestamp_seconds"'
+        "|vramscope_pool_reserved_bytes|vramscope_pool_capacity_bytes|vramscope_oom_last_timestamp_seconds"
+        '|vramscope_workload_last_oom_kill_timestamp_seconds"'
     )
     board.variable("namespace", "Namespace", f"{{{known}, {NODES}}}", "k8s_namespace_name")
     board.variable("pod", "Pod", f'{{{known}, {NODES}, k8s_namespace_name=~"$namespace"}}', "k8s_pod_name")
@@ -164,13 +167,24 @@ def add_failures(board: Board) -> None:
         width=14,
         empty=NONE_REPORTED,
     )
+    board.table(
+        "OOM kills",
+        "For host memory, ended workloads included. The event with the verdict `host_oom` has the advice.",
+        f"{NODE}, {WORKLOAD}",
+        [
+            Column("Last", LAST_KILL, AGO),
+            Column("Count", f"max_over_time({KILLS}[$__range]) > 0", COUNT),
+        ],
+        width=10,
+        empty=NONE_REPORTED,
+    )
     board.scope = NODES
     board.table(
         "Findings on these nodes",
         "Errors in debugging reports since the agent started. Only their events name the workload.",
         f"{NODE}, tool, kind",
         [Column("Findings", "vramscope_debug_findings_total{}", COUNT)],
-        width=10,
+        width=24,
         empty=NONE_REPORTED,
     )
 
@@ -209,7 +223,7 @@ def add_host(board: Board) -> None:
     )
     board.graph(
         "OOM kills a minute",
-        "A kill that ends the container may be missing here. The event `vramscope.host.oom_kill` has it.",
+        "As the kernel counts them. A kill before the first scrape shows only in the table of OOM kills.",
         "short",
         {a_container: top(f"60 * {rate('vramscope_workload_oom_kills_total{}')}")},
         width=6,

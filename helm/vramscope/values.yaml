@@ -27,7 +27,7 @@ features:
   persistentSpool: true
   # -- Every MIG instance and its processes. Adds `SYS_ADMIN`, and needs uid 0.
   mig: false
-  # -- The processes on AMD GPUs. Adds `SYS_PTRACE` and `DAC_READ_SEARCH`, and needs uid 0 and `features.processes`.
+  # -- The processes on AMD GPUs. Adds `SYS_PTRACE` and `DAC_READ_SEARCH`, turns AppArmor off, and needs uid 0 and `features.processes`.
   amdProcesses: false
   # -- Xids and OOM victims from `/dev/kmsg`. Makes the container privileged.
   kernelLog: false
@@ -43,6 +43,18 @@ nvidia:
   # -- `NVIDIA_DRIVER_CAPABILITIES`. `utility` brings NVML.
   driverCapabilities: utility
 
+gpuOperator:
+  # -- Run on the GPU Operator's nodes only, and leave each while its driver or MIG layout changes.
+  enabled: false
+  # -- With that, start once the Operator has validated its toolkit. A pod without host paths never waits.
+  waitForToolkit: true
+
+amd:
+  # -- A further DaemonSet, without the runtime class, for the AMD nodes that `nodeSelector` or `gpuOperator.enabled` leaves out.
+  enabled: false
+  # -- Those nodes' labels. Empty for the AMD GPU Operator's `feature.node.kubernetes.io/amd-gpu`.
+  nodeSelector: {}
+
 kubelet:
   # -- The folder of the kubelet's pod-resources socket on the node.
   podResourcesFolder: /var/lib/kubelet/pod-resources
@@ -50,6 +62,8 @@ kubelet:
 web:
   # -- The port of `/metrics`, the status page and the probes.
   port: 19400
+  # -- A port of the node that leads to it. 0 for none.
+  hostPort: 0
   # -- A Secret whose key `web-config.yaml` sets up TLS and basic auth, in the exporter-toolkit format.
   configSecret: ""
   # -- A second Secret, such as cert-manager's, whose keys appear as files beside `web-config.yaml`.
@@ -93,6 +107,11 @@ dcgm:
   enabled: false
   # -- The text of a counters file, as from `--set-file`. Empty for the default fields.
   counters: ""
+  existingConfigMap:
+    # -- A ConfigMap in the release's namespace that has the counters file, in place of `dcgm.counters`.
+    name: ""
+    # -- The file's key: `metrics` in dcgm-exporter's chart, `dcgm-metrics.csv` for the GPU Operator.
+    key: metrics
   # -- `Hostname` or `hostname`.
   hostnameLabel: Hostname
 
@@ -111,26 +130,40 @@ podMonitor:
   enabled: false
 
 monitor:
+  # -- The namespace of either monitor. Empty for the release's.
+  namespace: ""
   # -- Labels by which your Prometheus selects either monitor.
   labels: {}
   # -- The scrape interval.
   interval: 15s
   # -- Whether a series' labels win over the target's. The native ones never clash.
   honorLabels: false
-  # -- Sets `instance` to the node's name, which outlasts the pod's address.
+  # -- Sets `instance` to the node's name, which outlasts the pod's address. `node` has it either way.
   instanceIsNode: true
   # -- Further fields of the endpoint, such as `scheme`, `tlsConfig`, `basicAuth` and `relabelings`.
   endpoint: {}
+  # -- Further fields of the monitor's spec, such as `attachMetadata`, `sampleLimit` and `podTargetLabels`.
+  spec: {}
 
 prometheusRule:
   # -- The alerts, as a PrometheusRule.
   enabled: false
+  # -- Its namespace. Empty for the release's.
+  namespace: ""
   # -- Labels by which your Prometheus selects it.
   labels: {}
+  # -- Further labels for every alert.
+  alertLabels: {}
+  # -- The address of your copy of `docs/alerts.md`. Each alert gets its section as `runbook_url`.
+  runbookUrl: ""
+  # -- Settings for single alerts, by name: `enabled`, `for`, `labels` and `annotations`.
+  alerts: {}
 
 dashboards:
   # -- The dashboards, as ConfigMaps for Grafana's sidecar.
   enabled: false
+  # -- Their namespace. Empty for the release's.
+  namespace: ""
   # -- Labels by which the sidecar selects them.
   labels: {grafana_dashboard: "1"}
   # -- Their annotations, such as a folder's.
@@ -161,12 +194,20 @@ affinity: {}
 tolerations: [{operator: Exists, effect: NoSchedule}]
 # -- How many nodes an upgrade takes at a time.
 maxUnavailable: 10%
+# -- A DaemonSet's update strategy, such as `{type: OnDelete}`, without a surge. It wins over `maxUnavailable`.
+updateStrategy: {}
+# -- Use the node's network. The web port, and the ingest Service's, are then open on all its addresses.
+hostNetwork: false
+# -- Further labels for every object and the pods.
+commonLabels: {}
 # -- Further labels for the pods.
 podLabels: {}
 # -- Further annotations for the pods.
 podAnnotations: {}
 # -- Overrides fields of the container's security context, such as `seLinuxOptions`.
 securityContext: {}
+# -- Containers that run before the agent, and after the wait for the toolkit.
+initContainers: []
 # -- Further flags for `vramscope serve`.
 extraArgs: []
 # -- Further variables. One named like the chart's own replaces it.

@@ -1,4 +1,4 @@
-# Every option that the defaults and the presets leave off.
+# The options that the defaults and the presets leave off. fleet-values.yaml has the rest.
 image:
   repository: localhost/vramscope
   digest: sha256:0000000000000000000000000000000000000000000000000000000000000000

@@ -51,7 +51,7 @@
   value: "true"
 - name: VRAMSCOPE_DCGM_HOSTNAME_LABEL
   value: {{ .Values.dcgm.hostnameLabel }}
-{{- if .Values.dcgm.counters }}
+{{- if or .Values.dcgm.counters (.Values.dcgm.existingConfigMap).name }}
 - name: VRAMSCOPE_DCGM_COUNTERS
   value: /etc/vramscope/dcgm/counters.csv
 {{- end }}
@@ -161,6 +161,12 @@
 - name: dcgm
   mountPath: /etc/vramscope/dcgm
   configMap: {name: {{ include "vramscope.name" . }}-dcgm}
+{{- else if (.Values.dcgm.existingConfigMap).name }}
+- name: dcgm
+  mountPath: /etc/vramscope/dcgm
+  configMap:
+    name: {{ .Values.dcgm.existingConfigMap.name | quote }}
+    items: [{key: {{ .Values.dcgm.existingConfigMap.key | default "metrics" | quote }}, path: counters.csv}]
 {{- end }}
 {{- end }}
 
@@ -176,6 +182,10 @@ privileged: {{ .kernelLog }}
 {{- /* Kubernetes holds that both of these imply escalation. */}}
 allowPrivilegeEscalation: {{ or .kernelLog .mig }}
 seccompProfile: {type: RuntimeDefault}
+{{- if .amdProcesses }}
+{{- /* containerd's profile lets a container inspect only the processes under that same profile. */}}
+appArmorProfile: {type: Unconfined}
+{{- end }}
 capabilities:
   drop: [ALL]
   {{- if or .mig .amdProcesses }}
@@ -189,4 +199,10 @@ capabilities:
     {{- end }}
   {{- end }}
 {{- end -}}
+{{- end }}
+
+{{/* An appArmorProfile as the value of the annotation that preceded it. */}}
+{{- define "vramscope.appArmorAnnotation" -}}
+{{- $forms := dict "Unconfined" "unconfined" "RuntimeDefault" "runtime/default" "Localhost" (print "localhost/" .localhostProfile) -}}
+{{- get $forms (toString .type) | required "securityContext.appArmorProfile.type must be Unconfined, RuntimeDefault or Localhost" -}}
 {{- end }}

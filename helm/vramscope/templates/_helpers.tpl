@@ -1,3 +1,8 @@
+{{/*
+`helm upgrade --reuse-values` leaves out the defaults of values that the installed release did not
+have, so templates read a newer value in a way that allows for its absence: (.Values.amd).enabled.
+*/}}
+
 {{/* Short enough for a Service's name after "-ingest" is added. */}}
 {{- define "vramscope.name" -}}
 {{- $derived := ternary .Release.Name (printf "%s-vramscope" .Release.Name) (contains "vramscope" .Release.Name) -}}
@@ -16,13 +21,13 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{- end }}
 
-{{/* An object's metadata, from a dict of root and optionally suffix, labels and annotations. */}}
+{{/* An object's metadata, from a dict of root and optionally suffix, namespace, labels and annotations. */}}
 {{- define "vramscope.metadata" -}}
 metadata:
   name: {{ include "vramscope.name" .root }}{{ with .suffix }}-{{ . }}{{ end }}
-  namespace: {{ .root.Release.Namespace | quote }}
+  namespace: {{ .namespace | default .root.Release.Namespace | quote }}
   labels:
-    {{- merge (include "vramscope.labels" .root | fromYaml) (.labels | default dict) | toYaml | nindent 4 }}
+    {{- merge (include "vramscope.labels" .root | fromYaml) (.labels | default dict) (.root.Values.commonLabels | default dict) | toYaml | nindent 4 }}
   {{- with .annotations }}
   annotations:
     {{- toYaml . | nindent 4 }}
@@ -57,6 +62,24 @@ metadata:
 {{- fail "features.amdProcesses needs features.processes" }}
 {{- else if and .dcgm.counters (not .dcgm.enabled) }}
 {{- fail "dcgm.counters needs dcgm.enabled" }}
+{{- else if and (.dcgm.existingConfigMap).name (not .dcgm.enabled) }}
+{{- fail "dcgm.existingConfigMap.name needs dcgm.enabled" }}
+{{- else if and (.dcgm.existingConfigMap).name .dcgm.counters }}
+{{- fail "dcgm.counters and dcgm.existingConfigMap.name both give the counters file: set only one" }}
+{{- else if and .hostNetwork .web.hostPort (ne (int .web.hostPort) (int .web.port)) }}
+{{- fail "with hostNetwork the node's port is web.port, so web.hostPort cannot differ from it" }}
+{{- else if and .hostNetwork .networkPolicy.enabled }}
+{{- fail "networkPolicy.enabled would not protect pods with hostNetwork" }}
+{{- else if not (has (((.updateStrategy).rollingUpdate).maxSurge | default 0 | toString) (list "0" "0%")) }}
+{{- fail "updateStrategy.rollingUpdate.maxSurge must be 0: a node's socket and spool admit one agent at a time" }}
+{{- else if and (.amd).nodeSelector (not .amd.enabled) }}
+{{- fail "amd.nodeSelector needs amd.enabled" }}
+{{- end -}}
+{{- range $label, $_ := pick (.commonLabels | default dict) "app.kubernetes.io/name" "app.kubernetes.io/instance" }}
+{{- fail (printf "commonLabels cannot set %s, by which the chart selects its pods" $label) }}
+{{- end -}}
+{{- range $field, $_ := pick (.monitor.spec | default dict) "selector" "namespaceSelector" "endpoints" "podMetricsEndpoints" }}
+{{- fail (printf "monitor.spec cannot set %s, which the chart writes. An endpoint's fields go in monitor.endpoint" $field) }}
 {{- end -}}
 {{- end -}}
 {{- end }}

@@ -4,7 +4,7 @@
 apiVersion: v1
 kind: ConfigMap
 {{- $suffix := base $path | trimSuffix ".json" | replace "_" "-" | printf "dashboard-%s" }}
-{{ include "vramscope.metadata" (merge (dict "root" $ "suffix" $suffix) (pick $.Values.dashboards "labels" "annotations")) }}
+{{ include "vramscope.metadata" (merge (dict "root" $ "suffix" $suffix) (pick $.Values.dashboards "namespace" "labels" "annotations")) }}
 data:
   {{- /* The sidecar writes all charts' keys into one folder. */}}
   vramscope-{{ base $path | trimPrefix "vramscope-" }}: {{ $.Files.Get $path | quote }}

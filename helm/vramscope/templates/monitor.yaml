@@ -2,15 +2,18 @@
 {{- $monitor := .Values.monitor }}
 {{- $endpoint := merge (deepCopy $monitor.endpoint) (dict "port" "metrics" "interval" $monitor.interval) }}
 {{- $_ := set $endpoint "honorLabels" $monitor.honorLabels }}
-{{- if $monitor.instanceIsNode }}
-{{- $rule := dict "action" "replace" "sourceLabels" (list "__meta_kubernetes_pod_node_name") "targetLabel" "instance" }}
-{{- $_ = set $endpoint "relabelings" (prepend ($endpoint.relabelings | default list) $rule) }}
+{{- $rules := list }}
+{{- range ternary (list "node") (list "node" "instance") (not $monitor.instanceIsNode) }}
+{{- $rules = append $rules (dict "action" "replace" "sourceLabels" (list "__meta_kubernetes_pod_node_name") "targetLabel" .) }}
 {{- end }}
+{{- $_ = set $endpoint "relabelings" (concat $rules ($endpoint.relabelings | default list)) }}
 apiVersion: monitoring.coreos.com/v1
 kind: {{ ternary "ServiceMonitor" "PodMonitor" .Values.serviceMonitor.enabled }}
-{{ include "vramscope.metadata" (dict "root" . "labels" $monitor.labels) }}
+{{ include "vramscope.metadata" (dict "root" . "labels" $monitor.labels "namespace" $monitor.namespace) }}
 spec:
-  jobLabel: app.kubernetes.io/name
+  {{- merge (deepCopy ($monitor.spec | default dict)) (dict "jobLabel" "app.kubernetes.io/name") | toYaml | nindent 2 }}
+  namespaceSelector:
+    matchNames: [{{ .Release.Namespace | quote }}]
   selector:
     matchLabels:
       {{- include "vramscope.selector" . | nindent 6 }}
