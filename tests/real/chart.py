@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from support import PATIENCE, ROOT, Agent, Setup, clean_environment, free_port, tool
+from support import ROOT, TIMEOUT, Agent, Setup, clean_environment, free_port, tool
 
 CHART = ROOT / "helm/vramscope"
 EXAMPLES = ROOT / "helm/examples"
@@ -34,7 +34,7 @@ def run(*command: str | Path, kubeconfig: Path | None = None, stdin: str = "") -
         input=stdin,
         capture_output=True,
         text=True,
-        timeout=PATIENCE,
+        timeout=TIMEOUT,
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
@@ -49,8 +49,13 @@ def of_kind(objects: list[Object], kind: str) -> list[Object]:
     return [found for found in objects if found["kind"] == kind]
 
 
-def pod_spec(objects: list[Object]) -> Object:
-    [daemon_set] = of_kind(objects, "DaemonSet")
+def pod_spec(objects: list[Object], component: str | None = None) -> Object:
+    """That of the first DaemonSet, or of the one for `legacy` or `amd`."""
+    [daemon_set] = [
+        found
+        for found in of_kind(objects, "DaemonSet")
+        if found["spec"]["selector"]["matchLabels"].get("app.kubernetes.io/component") == component
+    ]
     return daemon_set["spec"]["template"]["spec"]
 
 

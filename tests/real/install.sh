@@ -58,12 +58,17 @@ create_conda_environment() {
 # dependencies, in $VRAMSCOPE_TOOLS/NAME. It uses this machine's mirror and leaves its apt alone.
 unpack_debian() { once "$1" "$*" download_and_unpack "$@"; }
 
+# The Debian mirror that this machine's apt uses.
+debian_mirror() {
+    # shellcheck disable=SC2016 # apt expands these
+    apt-get indextargets --no-release-info --format '$(RELEASE) $(COMPONENT) $(REPO_URI)' |
+        awk '$1 ~ /^(bookworm|trixie|stable|oldstable)$/ && $2 == "main" && !found++ { print $3 }' |
+        grep . || fail "found no Debian mirror in this machine's apt sources"
+}
+
 download_and_unpack() (
     target=$VRAMSCOPE_TOOLS/$1 suite=$2
-    # shellcheck disable=SC2016 # apt expands these
-    mirror=$(apt-get indextargets --no-release-info --format '$(RELEASE) $(COMPONENT) $(REPO_URI)' |
-        awk '$1 ~ /^(bookworm|trixie|stable|oldstable)$/ && $2 == "main" && !found++ { print $3 }')
-    [ -n "$mirror" ] || fail "found no Debian mirror in this machine's apt sources"
+    mirror=$(debian_mirror)
     work=$(mktemp -d)
     trap 'rm -rf "$work"' EXIT
     cd "$work" || exit

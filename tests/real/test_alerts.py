@@ -5,10 +5,11 @@ import subprocess
 
 import pytest
 import yaml
+from chart import VALUE_SETS, of_kind, render
 from promql_parser import parse
 from support import ROOT, tool
 from support.catalogue import available_labels, check_names
-from support.fleet import patiently, start_fleet
+from support.fleet import node_name, patiently, start_fleet
 
 RULES_FILE = ROOT / "dashboards/alerts.yaml"
 CASES_FILE = ROOT / "dashboards/alerts.test.yaml"
@@ -19,9 +20,20 @@ RULES = {
 }
 
 
+@pytest.fixture(scope="module", params=[False, True], ids=["without node", "with node"])
+def has_node(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def fleet(standin):
-    with start_fleet(standin) as fleet:
+def fleet(standin, has_node):
+    """Scraped plainly, or as the chart's monitor does under the preset that leaves `instance` an address."""
+    [monitor] = of_kind(render("-f", VALUE_SETS["dcgm-exporter"]), "ServiceMonitor")
+    relabel_configs = [
+        {re.sub("[A-Z]", r"_\g<0>", field).lower(): value for field, value in rule.items()}
+        for rule in monitor["spec"]["endpoints"][0]["relabelings"]
+    ]
+    with start_fleet(standin, relabel_configs if has_node else []) as fleet:
         yield fleet
 
 
@@ -65,15 +77,16 @@ def test_an_alert_is_complete(name):
 
 def test_rules_name_only_what_the_catalogue_has():
     for rule in RULES.values():
-        tree = parse(rule["expr"])
+        # `node` and `pod` come from the scrape.
+        tree = parse(re.sub(r", node\b| ignoring \(node, pod\)", "", rule["expr"]))
         check_names(tree)
         # One phrase serves all the alerts that name a workload, and not all of them have a peer.
         printed = set(re.findall(r"\$labels\.(\w+)", rule["annotations"]["description"]))
-        assert printed - {"user_id", "client_address"} <= available_labels(tree), rule["alert"]
+        assert printed - {"node", "user_id", "client_address"} <= available_labels(tree), rule["alert"]
 
 
 @patiently
-def test_every_rule_is_triggered_by_real_agents_and_spares_the_healthy_one(fleet):
+def test_every_rule_is_triggered_by_real_agents_and_spares_the_healthy_one(fleet, has_node):
     rules = [rule for group in fleet.prometheus.api("rules")["groups"] for rule in group["rules"]]
     assert {rule["name"]: rule["health"] for rule in rules} == dict.fromkeys(RULES, "ok")
     alerts = active(fleet)
@@ -86,20 +99,23 @@ def test_every_rule_is_triggered_by_real_agents_and_spares_the_healthy_one(fleet
     }
     for alert in alerts:
         name, description = alert["labels"]["alertname"], alert["annotations"]["description"]
-        assert alert["labels"]["instance"] == elsewhere.get(name, fleet.troubled), description
+        instance = elsewhere.get(name, fleet.troubled)
+        assert alert["labels"]["instance"] == instance, description
+        assert alert["labels"].get("node") == (node_name(instance) if has_node else None), name
+        assert (node_name(instance) if has_node else instance) in description
         assert alert["state"] == "firing" or RULES[name]["for"] != "0s"
         assert not re.search(r"<no value>|error expanding|%!|  ", description), description
 
 
 @patiently
-def test_what_happened_before_the_first_scrape_fires(fleet):
+def test_what_happened_before_the_first_scrape_fires(fleet, has_node):
+    node = node_name(fleet.troubled) if has_node else fleet.troubled
     xids = "\n".join(described(fleet, "VramscopeGpuHardwareXid"))
     assert re.fullmatch(r"GPU 1 \(GPU-00000001-\S+\) on \S+ reported Xid 48 .+s ago\.", xids)
     assert described(fleet, "VramscopePoolOom") == [
-        f"Pod ml/short-lived on {fleet.troubled} had an allocation fail in the last 15 minutes,"
+        f"Pod ml/short-lived on {node} had an allocation fail in the last 15 minutes,"
         " with the verdict fragmented. Such failures so far: 1.",
-        f"Slurm job 4242 on {fleet.troubled} had an allocation fail in the last 15 minutes."
-        " Such failures so far: 1.",
+        f"Slurm job 4242 on {node} had an allocation fail in the last 15 minutes. Such failures so far: 1.",
     ]
 
 

@@ -14,7 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import yaml
 from chart import CHART, EXAMPLES, VALUE_SETS, Pod, of_kind, pod_spec, render, run
-from support import PATIENCE, Prometheus, eventually, parse_exposition, request
+from support import TIMEOUT, Prometheus, eventually, parse_exposition, request
 
 TOKEN = {"vramscope-token": {"token": "0123456789abcdef0123456789abcdef\n"}}
 WITH_INGEST_SERVICE = "--set=ingest.service.enabled=true,ingest.service.tokenSecret=vramscope-token"
@@ -33,7 +33,7 @@ PRIVILEGES = {
     "ingestSocket": {"uid 0", "write /run/vramscope"},
     "persistentSpool": {"uid 0", "write /var/lib/vramscope/vramscope_vramscope"},
     "mig": {"uid 0", "SYS_ADMIN", "allowPrivilegeEscalation"},
-    "amdProcesses": {"uid 0", "SYS_PTRACE", "DAC_READ_SEARCH", "hostPID"},
+    "amdProcesses": {"uid 0", "SYS_PTRACE", "DAC_READ_SEARCH", "hostPID", "AppArmor Unconfined"},
     "kernelLog": {"uid 0", "privileged", "allowPrivilegeEscalation", "read /dev/kmsg"},
 }
 
@@ -50,6 +50,7 @@ def privileges(spec) -> set[str]:
     return {
         *(["uid 0"] if context["runAsUser"] == 0 else []),
         *context["capabilities"].get("add", []),
+        *([f"AppArmor {context['appArmorProfile']['type']}"] if "appArmorProfile" in context else []),
         *(field for field in ("privileged", "allowPrivilegeEscalation") if context[field]),
         *(field for field in ("hostPID", "hostNetwork", "hostIPC") if spec.get(field)),
         *(f"{access[v['name']]} {v['hostPath']['path']}" for v in spec["volumes"] if "hostPath" in v),
@@ -89,6 +90,29 @@ def test_each_privilege_comes_with_its_feature_alone():
         assert privileges(pod_spec(render(*bare, f"--set=features.{feature}=true", *needed))) == expected
 
 
+APPARMOR = "container.apparmor.security.beta.kubernetes.io/vramscope"
+OWN_PROFILE = {"type": "Localhost", "localhostProfile": "own"}
+
+
+@pytest.mark.parametrize(
+    ("version", "values", "field", "annotation"),
+    [
+        ("1.30.0", {}, {"type": "Unconfined"}, None),
+        ("1.29.9-gke.1", {}, None, "unconfined"),
+        ("1.26.0", {"features": {"amdProcesses": False}}, None, None),
+        ("1.30.0", {"securityContext": {"appArmorProfile": OWN_PROFILE}}, OWN_PROFILE, None),
+        ("1.26.0", {"securityContext": {"appArmorProfile": OWN_PROFILE}}, None, "localhost/own"),
+        ("1.30.0", {"podAnnotations": {APPARMOR: "localhost/own"}}, None, "localhost/own"),
+    ],
+)
+def test_the_apparmor_profile_takes_the_form_that_the_cluster_knows(version, values, field, annotation):
+    chosen = f"--set-json={json.dumps({'features': {'amdProcesses': True}} | values)}"
+    objects = render(f"--kube-version={version}", chosen)
+    [daemon_set] = of_kind(objects, "DaemonSet")
+    assert daemon_set["spec"]["template"]["metadata"]["annotations"].get(APPARMOR) == annotation
+    assert pod_spec(objects)["containers"][0]["securityContext"].get("appArmorProfile") == field
+
+
 @pytest.mark.parametrize(
     ("values", "complaint"),
     [
@@ -106,6 +130,21 @@ def test_each_privilege_comes_with_its_feature_alone():
         ("serviceMonitor.enabled=true,service.enabled=false", "needs service.enabled"),
         ("features.amdProcesses=true,features.processes=false", "needs features.processes"),
         ("dcgm.counters=x", "needs dcgm.enabled"),
+        ("dcgm.existingConfigMap.name=c", "needs dcgm.enabled"),
+        ("dcgm.enabled=true,dcgm.counters=x,dcgm.existingConfigMap.name=c", "set only one"),
+        ("hostNetwork=true,web.hostPort=9400", "web.hostPort cannot differ"),
+        ("hostNetwork=true,networkPolicy.enabled=true", "would not protect"),
+        ("updateStrategy.type=Recreate", "OnDelete"),
+        ("updateStrategy.rollingUpdate.maxSurge=1", "maxSurge must be 0"),
+        (r"commonLabels.app\.kubernetes\.io/name=x", "commonLabels cannot set app.kubernetes.io/name"),
+        ("monitor.spec.selector.a=b", "monitor.spec cannot set selector"),
+        ("dashboards.namespace=Grafana", "dashboards/namespace"),
+        ("amd.enabled=true", "have an agent already"),
+        ("amd.nodeSelector.pool=amd", "needs amd.enabled"),
+        ("prometheusRule.enabled=true,prometheusRule.alerts.GpuLost.enabled=false", "GpuLost is no alert"),
+        ("prometheusRule.alerts.VramscopeGpuLost.disabled=true", "disabled"),
+        ("prometheusRule.alertLabels.on-call=ml", "on-call"),
+        ("prometheusRule.runbookUrl=docs/alerts.md", "runbookUrl"),
     ],
 )
 def test_a_mistake_in_the_values_is_named(values, complaint):
@@ -156,10 +195,11 @@ def test_a_service_monitor_selects_the_web_service_alone():
     wanted = monitor["spec"]["selector"]["matchLabels"].items()
     [service] = [s for s in of_kind(objects, "Service") if wanted <= s["metadata"]["labels"].items()]
     assert service["spec"]["ports"] == [{"name": "metrics", "port": 9400, "targetPort": "metrics"}]
-    assert monitor["spec"]["endpoints"] == [{"port": "metrics", "interval": "15s", "honorLabels": False}]
+    [endpoint] = monitor["spec"]["endpoints"]
+    assert endpoint.items() >= {"port": "metrics", "interval": "15s", "honorLabels": False}.items()
 
 
-@pytest.mark.parametrize("name", [name for name in VALUE_SETS if name != "everything-values"])
+@pytest.mark.parametrize("name", [name for name in VALUE_SETS if not name.endswith("-values")])
 def test_the_agent_runs_as_rendered(setup, name):
     setup.gpus("gpu 0")
     pod = Pod(setup, pod_spec(render("-f", VALUE_SETS[name])), {})
@@ -240,7 +280,7 @@ def test_the_agent_runs_with_everything_on(setup, certificate, collector):
 
     def scrape(password: bytes) -> str:
         context = ssl.create_default_context(cadata=certificate["tls.crt"])
-        https = HTTPSConnection("127.0.0.1", pod.ports["metrics"], timeout=PATIENCE, context=context)
+        https = HTTPSConnection("127.0.0.1", pod.ports["metrics"], timeout=TIMEOUT, context=context)
         login = base64.b64encode(b"prometheus:" + password).decode()
         https.request("GET", "/metrics", headers={"Authorization": f"Basic {login}"})
         with https.getresponse() as response:

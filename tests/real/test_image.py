@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
-from support import PATIENCE, ROOT, Agent, clean_environment, vramscope
+from support import ROOT, TIMEOUT, Agent, clean_environment, vramscope
 
 UNIT = ROOT / "packaging/vramscope.service"
 # What distroless/cc has that the agent and a driver link to.
@@ -26,7 +26,7 @@ mkdir -p target/release && cp /built target/release/vramscope
 
 
 def output(*command: str | Path) -> str:
-    done = subprocess.run(command, env=clean_environment(), capture_output=True, text=True, timeout=PATIENCE)
+    done = subprocess.run(command, env=clean_environment(), capture_output=True, text=True, timeout=TIMEOUT)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

@@ -92,9 +92,9 @@ def test_memory_versions_differ_by_the_reserve(start):
 
 def test_a_short_process_buffer_is_told_the_size_it_needs(start):
     _, gpu = start("gpu 0\nprocess 0 1-40 memory=3MiB\nprocess 0 7 memory=-1\nprocess 0 8 gone")
-    count, room = ctypes.c_uint(2), (nv.c_nvmlProcessInfo_t * 3)()
-    status = nv.nvmlLib.nvmlDeviceGetComputeRunningProcesses_v3(gpu, ctypes.byref(count), room)
-    assert (status, count.value, room[2].pid) == (nv.NVML_ERROR_INSUFFICIENT_SIZE, 39, 0)
+    count, entries = ctypes.c_uint(2), (nv.c_nvmlProcessInfo_t * 3)()
+    status = nv.nvmlLib.nvmlDeviceGetComputeRunningProcesses_v3(gpu, ctypes.byref(count), entries)
+    assert (status, count.value, entries[2].pid) == (nv.NVML_ERROR_INSUFFICIENT_SIZE, 39, 0)
     memory = {p.pid: p.usedGpuMemory for p in nv.nvmlDeviceGetComputeRunningProcesses(gpu)}
     assert memory == {pid: None if pid == 7 else 3 * MIB for pid in range(1, 41) if pid != 8}
 

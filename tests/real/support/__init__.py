@@ -2,14 +2,14 @@
 
 from support.agent import Agent, Setup
 from support.http import Response, request
-from support.processes import PATIENCE, Process, Processes, eventually, free_port
+from support.processes import TIMEOUT, Process, Processes, eventually, free_port
 from support.prometheus import Prometheus, Sample, Samples, VictoriaMetrics, parse_exposition
 from support.standin import Scenario, build_standin
 from support.tools import FIXTURES, ROOT, TOOLS, clean_environment, tool, vramscope
 
 __all__ = [
     "FIXTURES",
-    "PATIENCE",
+    "TIMEOUT",
     "ROOT",
     "TOOLS",
     "Agent",

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from support.http import Response, request
-from support.processes import PATIENCE, Process, Processes, Word
+from support.processes import TIMEOUT, Process, Processes, Word
 from support.prometheus import Samples, parse_exposition
 from support.standin import Scenario
 from support.tools import clean_environment, vramscope
@@ -53,7 +53,7 @@ class Setup:
             input=stdin,
             capture_output=True,
             text=True,
-            timeout=PATIENCE,
+            timeout=TIMEOUT,
         )
 
     def start(self, *flags: Word) -> "Agent":

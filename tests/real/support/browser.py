@@ -7,7 +7,7 @@ import select
 from contextlib import AbstractContextManager
 from typing import Any
 
-from support.processes import PATIENCE, Processes, eventually
+from support.processes import TIMEOUT, Processes, eventually
 
 FLAGS = [
     "--headless",
@@ -63,7 +63,7 @@ class Browser(AbstractContextManager["Browser"]):
 
     def _read(self) -> dict[str, Any]:
         while b"\0" not in self._unread:
-            if not select.select([self._from], [], [], PATIENCE)[0]:
+            if not select.select([self._from], [], [], TIMEOUT)[0]:
                 raise RuntimeError(f"Chromium does not answer:\n{self.process.stderr()}")
             self._unread += os.read(self._from, 1 << 20)
         message, self._unread = self._unread.split(b"\0", 1)

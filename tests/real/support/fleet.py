@@ -4,7 +4,7 @@ import functools
 import json
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -113,6 +113,10 @@ class FailingReceiver(ThreadingHTTPServer):
         }
 
 
+def node_name(instance: str) -> str:
+    return f"node-{instance.rpartition(':')[2]}"
+
+
 def patiently(test: Callable[..., None]) -> Callable[..., None]:
     """Repeats a test until it passes: slow readings come late, and a loaded machine drops samples."""
 
@@ -140,15 +144,22 @@ def write_pci_gpus(setup: Setup, count: int) -> None:
 def fill_spool(agent: Agent, receiver: FailingReceiver) -> None:
     """Has one report rejected, and then lets others pile up."""
     report = RECORDS / "debug_report.all-variants.json"
+
+    def rejected() -> float:
+        return agent.scrape().value("vramscope_events_dropped_total", reason="rejected")
+
+    # Earlier events may have been rejected before Prometheus's first scrape, which shows it no rise.
+    before = rejected()
     agent.push("/v1/reports", report)
-    agent.scrape_until("a drop", lambda now: now.value("vramscope_events_dropped_total", reason="rejected"))
+    eventually("another drop", lambda: rejected() > before)
     receiver.status = 503
     while agent.scrape().value("vramscope_spool_usage_bytes") < 0.3 * (256 << 10):
         agent.push("/v1/reports", report)
 
 
 @contextmanager
-def start_fleet(standin: Path) -> Iterator[Fleet]:
+def start_fleet(standin: Path, relabel_configs: Sequence[object] = ()) -> Iterator[Fleet]:
+    """`relabel_configs` find each target's `node_name` where Kubernetes discovery would put it."""
     with ExitStack() as stack:
         receiver = stack.enter_context(FailingReceiver())
         stack.callback(receiver.shutdown)
@@ -183,17 +194,29 @@ def start_fleet(standin: Path) -> Iterator[Fleet]:
         agent.scrape_until("every family", lambda now: LATE_FAMILIES <= now.names())
 
         ports = [*(each.port for each in agents), free_port()]
-        prometheus = Prometheus(troubled.processes, ports, rules=[ROOT / "dashboards/alerts.yaml"])
+        instances = [f"127.0.0.1:{port}" for port in ports]
+        prometheus = Prometheus(
+            troubled.processes,
+            ports,
+            rules=[ROOT / "dashboards/alerts.yaml"],
+            static_configs=[
+                {"targets": [each], "labels": {"__meta_kubernetes_pod_node_name": node_name(each)}}
+                for each in instances
+            ],
+            relabel_configs=list(relabel_configs),
+        )
         for counter in ("vramscope_host_oom_kills_total", "vramscope_host_stall_seconds_total"):
             prometheus.await_query(f"count(group by (instance) ({counter})) == 3")
 
         # What shows only as a change.
         scenario.append("fault 8 * GPU_IS_LOST")
         write_host(troubled.folder, oom_kills=1, stalled_seconds=200)
+        PODS[0].count_a_kill(troubled.folder)
         ingests[0].push_pool(
             {"ooms_total": 0, "retries_total": 50}, source="rank0", gpu=gpu_uuid(0), **TRAINER
         )
         (driverless.folder / "proc/vmstat").unlink()
         fill_spool(agent, receiver)
         prometheus.await_query("vramscope_gpu_up == 0")
-        yield Fleet(prometheus, *(f"127.0.0.1:{port}" for port in ports))
+        prometheus.await_query("vramscope_workload_last_oom_kill_timestamp_seconds")
+        yield Fleet(prometheus, *instances)

@@ -9,7 +9,7 @@ from http.client import HTTPConnection, HTTPMessage
 from pathlib import Path
 from typing import Any
 
-from support.processes import PATIENCE
+from support.processes import TIMEOUT
 
 
 @dataclass
@@ -30,10 +30,10 @@ def request(
     server: int | Path, target: str, body: bytes | None = None, headers: Mapping[str, str] | None = None
 ) -> Response:
     """A GET, or with a body a POST. `server` is a port or a socket's path."""
-    with closing(HTTPConnection("127.0.0.1", server if isinstance(server, int) else None, PATIENCE)) as http:
+    with closing(HTTPConnection("127.0.0.1", server if isinstance(server, int) else None, TIMEOUT)) as http:
         if isinstance(server, Path):
             http.sock = socket.socket(socket.AF_UNIX)
-            http.sock.settimeout(PATIENCE)
+            http.sock.settimeout(TIMEOUT)
             http.sock.connect(str(server))
         http.request("GET" if body is None else "POST", target, body, headers or {})
         response = http.getresponse()

@@ -17,14 +17,14 @@ T = TypeVar("T")
 Word = str | Path
 
 # Seconds. Long enough for a loaded machine; a passing test does not wait it out.
-PATIENCE = 90.0
+TIMEOUT = 90.0
 
 _given_ports: set[int] = set()
 
 
-def eventually(what: str, check: Callable[[], T | None], patience: float = PATIENCE) -> T:
+def eventually(what: str, check: Callable[[], T | None], timeout: float = TIMEOUT) -> T:
     """Polls until `check` gives something true. A failed assertion or connection counts as not yet."""
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     while True:
         problem = None
         try:
@@ -89,7 +89,7 @@ class Process:
     def terminate(self) -> int:
         """Sends SIGTERM and gives the exit status."""
         self.child.terminate()
-        return self.child.wait(PATIENCE)
+        return self.child.wait(TIMEOUT)
 
     def kill(self) -> None:
         if self.child.poll() is None:

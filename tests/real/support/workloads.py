@@ -57,10 +57,17 @@ class Pod:
     devices: Sequence[str]
     programs: Mapping[int, str] = field(default_factory=dict)
 
-    def write(self, folder: Path) -> None:
+    def _ids(self) -> tuple[str, str, str]:
+        """The pod's UID, and its container's id and cgroup."""
         number = crc32(self.name.encode())
         uid, container = f"{number:08x}-aaaa-bbbb-cccc-dddddddddddd", f"{number:064x}"
-        cgroup = f"/kubepods/burstable/pod{uid}/{container}"
+        return uid, container, f"/kubepods/burstable/pod{uid}/{container}"
+
+    def count_a_kill(self, folder: Path) -> None:
+        write(folder / f"sys/fs/cgroup{self._ids()[2]}/memory.events", "oom_kill 1\n")
+
+    def write(self, folder: Path) -> None:
+        uid, container, cgroup = self._ids()
         (folder / f"pods/{self.namespace}_{self.name}_{uid}/main").mkdir(parents=True)
         write(folder / f"containers/{self.name}_{self.namespace}_main-{container}.log", "")
         for name, text in {

@@ -1,0 +1,53 @@
+"""The fields that the agent reads, by their names in nvml.h less NVML_FI_DEV_."""
+
+FIELDS = {
+    "ECC_CURRENT": 1,
+    "ECC_SBE_VOL_TOTAL": 3,
+    "ECC_DBE_VOL_TOTAL": 4,
+    "ECC_SBE_AGG_TOTAL": 5,
+    "ECC_DBE_AGG_TOTAL": 6,
+    "RETIRED_SBE": 29,
+    "RETIRED_DBE": 30,
+    "RETIRED_PENDING": 31,
+    "NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL": 38,
+    "NVLINK_CRC_DATA_ERROR_COUNT_TOTAL": 45,
+    "NVLINK_REPLAY_ERROR_COUNT_TOTAL": 52,
+    "NVLINK_RECOVERY_ERROR_COUNT_TOTAL": 59,
+    "PERF_POLICY_POWER": 74,
+    "PERF_POLICY_THERMAL": 75,
+    "PERF_POLICY_SYNC_BOOST": 76,
+    "PERF_POLICY_BOARD_LIMIT": 77,
+    "PERF_POLICY_LOW_UTILIZATION": 78,
+    "PERF_POLICY_RELIABILITY": 79,
+    "MEMORY_TEMP": 82,
+    "NVLINK_LINK_COUNT": 91,
+    "NVLINK_THROUGHPUT_DATA_TX": 138,
+    "NVLINK_THROUGHPUT_DATA_RX": 139,
+    "REMAPPED_COR": 142,
+    "REMAPPED_UNC": 143,
+    "REMAPPED_PENDING": 144,
+    "REMAPPED_FAILURE": 145,
+    "TEMPERATURE_SHUTDOWN_TLIMIT": 193,
+    "TEMPERATURE_SLOWDOWN_TLIMIT": 194,
+    "TEMPERATURE_MEM_MAX_TLIMIT": 195,
+    "TEMPERATURE_GPU_MAX_TLIMIT": 196,
+    "PCIE_COUNT_TX_BYTES": 197,
+    "PCIE_COUNT_RX_BYTES": 198,
+    "NVLINK_COUNT_XMIT_BYTES": 202,
+    "NVLINK_COUNT_RCV_BYTES": 204,
+    "NVLINK_COUNT_RCV_ERRORS": 208,
+    "NVLINK_COUNT_LINK_RECOVERY_EVENTS": 215,
+    "GET_GPU_RECOVERY_ACTION": 230,
+    "CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN": 269,
+    "CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN": 270,
+    "CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN": 271,
+}
+
+
+def request(name: str, driver_version: str) -> tuple[int, int]:
+    """The id and the scope with which the agent asks this driver for a field."""
+    number = FIELDS[name]
+    if number >= 269 and [int(part) for part in driver_version.split(".")[:2]] < [580, 82]:
+        number -= 18
+    all_links = 0xFFFFFFFF
+    return number, all_links if name.startswith("NVLINK_THROUGHPUT_") else 0
