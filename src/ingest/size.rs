@@ -13,7 +13,8 @@ pub(crate) struct MaxValues {
 
 impl MaxValues {
     pub fn check(self, body: &[u8]) -> Result<(), Refusal> {
-        let json = decode(body)?;
+        // `records` refuses a body that cannot be decoded.
+        let json = decode(body).unwrap_or_default();
         let (mut containers, mut commas, mut is_in_string) = (0, 0, false);
         let mut bytes = json.as_bytes().iter();
         while let Some(byte) = bytes.next() {

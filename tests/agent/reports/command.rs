@@ -172,6 +172,16 @@ fn a_bad_file_is_an_error_and_the_next_file_is_still_read() {
 }
 
 #[test]
+fn json_in_another_encoding_is_refused_for_its_encoding() {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("input");
+    fs::write(&path, b"{\"session_id\": \"caf\xe9\"}").unwrap();
+    let (status, _, stderr) = outcome(print().arg(&path));
+    assert_eq!(status, Some(1), "{stderr}");
+    assert!(stderr.contains("neither UTF-8 nor UTF-16"), "{stderr}");
+}
+
+#[test]
 fn reports_over_the_request_limit_are_sent_in_several_requests() {
     let agent = Setup::new().start();
     let mut report = record("debug_report.minimal");
