@@ -13,7 +13,7 @@ use crate::model::pushed::Origin;
 use crate::model::report::{
     DetailedReport, EntryDetails, RelatedStack, ToolFinding, memory_kind, thread_kind, with_details,
 };
-use crate::model::text;
+use crate::model::text::{self, counted};
 
 const ADDRESS: &str = "vramscope.debug.address";
 const SIZE: &str = "vramscope.debug.size";
@@ -303,10 +303,6 @@ fn time_of(hit: &BreakpointHit) -> Option<DateTime<Utc>> {
 /// Addresses are sent as text, because backends turn integers above 2^53 into floats.
 fn hex(address: usize) -> String {
     format!("{address:#x}")
-}
-
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn listed(numbers: &[u32]) -> Option<Vec<u32>> {

@@ -1,4 +1,4 @@
-//! Text for people: untrusted text made safe to show, and sizes.
+//! Text for people: untrusted text made safe to show, sizes and counts.
 
 /// `text` on one line, with control characters (terminal escapes among them) as spaces, and cut
 /// to `max_bytes` with an ellipsis.
@@ -15,6 +15,11 @@ pub(crate) fn one_line(text: &str, max_bytes: usize) -> String {
 /// A size for people, such as `1.50 GiB`.
 pub(crate) fn bytes(count: u64) -> String {
     format!("{:.2}", bytesize::ByteSize(count).display().iec())
+}
+
+/// Such as `1 block` or `2 blocks`.
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 #[cfg(test)]

@@ -3,7 +3,9 @@
 {{- $endpoint := merge (deepCopy $monitor.endpoint) (dict "port" "metrics" "interval" $monitor.interval) }}
 {{- $_ := set $endpoint "honorLabels" $monitor.honorLabels }}
 {{- $rules := list }}
-{{- range ternary (list "node") (list "node" "instance") (not $monitor.instanceIsNode) }}
+{{- $labels := list "node" }}
+{{- if $monitor.instanceIsNode }}{{ $labels = append $labels "instance" }}{{ end }}
+{{- range $labels }}
 {{- $rules = append $rules (dict "action" "replace" "sourceLabels" (list "__meta_kubernetes_pod_node_name") "targetLabel" .) }}
 {{- end }}
 {{- $_ = set $endpoint "relabelings" (concat $rules ($endpoint.relabelings | default list)) }}

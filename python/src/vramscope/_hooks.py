@@ -162,9 +162,10 @@ def _save_uncaught_exception() -> None:
 
 
 def _save_chain(error: BaseException) -> None:
-    """An exception's causes are fatal too. One that was only being handled at the time was caught."""
+    """Writes the error and its causes to PID.fatal, and exceptions that were being handled to PID.caught."""
     texts = {"fatal": "", "caught": ""}
     chain = [(error, "fatal")]
+    # The list grows while it is walked.
     for link, kind in chain:
         texts[kind] = f"{type(link).__name__}:\n{str(link)[:_MAX_MESSAGE]}\n{texts[kind]}"
         causes = [link.__cause__, *getattr(link, "exceptions", ())]

@@ -28,7 +28,7 @@ impl RateWindow {
         *self.slot(self.newest_second) += 1;
     }
 
-    /// Always divides by the whole window: every event is counted here, so none came earlier.
+    /// Divides by the whole window even if the pool is younger, since it had no events before then.
     pub fn per_second(&mut self, now: Duration) -> f64 {
         self.advance(now);
         self.by_second.iter().sum::<u64>() as f64 / WINDOW_SECONDS as f64

@@ -165,9 +165,10 @@ impl QueueState {
     }
 
     fn limit_of(&mut self, batch: &Batch) -> &mut ByteLimit {
-        match batch.reply {
-            Some(_) => &mut self.producer_bytes,
-            None => &mut self.agent_bytes,
+        if batch.is_from_producer() {
+            &mut self.producer_bytes
+        } else {
+            &mut self.agent_bytes
         }
     }
 }

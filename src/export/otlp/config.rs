@@ -32,13 +32,11 @@ struct OtlpSignal {
 
 const METRICS: OtlpSignal = OtlpSignal {
     name: "metrics",
-
     other_exporter: "prometheus",
     grpc_method: "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
 };
 const LOGS: OtlpSignal = OtlpSignal {
     name: "logs",
-
     other_exporter: "console",
     grpc_method: "/opentelemetry.proto.collector.logs.v1.LogsService/Export",
 };

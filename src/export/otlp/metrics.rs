@@ -82,7 +82,7 @@ impl FrameSender {
         let _ = self.push(frame(), now, now + schedule.timeout).await;
     }
 
-    /// After a refused page the other pages are still sent. An outage ends the push.
+    /// After a refused request the remaining ones are still sent. An outage ends the push.
     async fn push(
         &self,
         frame: Arc<Frame>,

@@ -1,4 +1,4 @@
-//! Sends the exporter's requests, and counts and logs their results.
+//! Sends OTLP requests, and counts and logs their results.
 
 use std::error::Error;
 use std::sync::{Arc, Mutex};

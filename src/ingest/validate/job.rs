@@ -1,5 +1,6 @@
 //! Refuses impossible job records, and cuts their text to size.
 
+use super::field::invalid;
 use crate::ingest::refusal::Refusal;
 use crate::ingest::size::MaxValues;
 use crate::model::job::{JobExit, MAX_GPUS, MAX_PIDS};
@@ -24,11 +25,11 @@ pub(crate) fn exits(jobs: Vec<JobExit>) -> Result<Vec<JobExit>, Refusal> {
 pub(crate) fn heartbeats(jobs: Vec<JobExit>) -> Result<Vec<JobExit>, Refusal> {
     checked(jobs, |job| {
         if job.id.is_none() {
-            return refuse("id", &"missing", "a heartbeat needs it");
+            return invalid("id", "missing", "a heartbeat needs it");
         }
         if !job.vanished() || job.finding.is_some() {
             let field = "exit_code, signal or finding";
-            return refuse(field, &"given", "a job's end goes to /v1/jobs");
+            return invalid(field, "given", "a job's end goes to /v1/jobs");
         }
         Ok(())
     })
@@ -53,19 +54,15 @@ fn checked(
     Ok(jobs)
 }
 
-fn refuse(field: &str, value: &dyn ToString, rule: &str) -> Result<(), Refusal> {
-    Err(Refusal::impossible(field, value.to_string(), rule))
-}
-
 fn check_end(job: &JobExit) -> Result<(), Refusal> {
     match (job.exit_code, job.signal) {
-        (None, None) => refuse("exit_code", &"missing", "a job needs it or a signal"),
-        (Some(_), Some(signal)) => refuse("signal", &signal, "there is an exit_code too"),
+        (None, None) => invalid("exit_code", "missing", "a job needs it or a signal"),
+        (Some(_), Some(signal)) => invalid("signal", signal, "there is an exit_code too"),
         (Some(code), _) if !(0..=255).contains(&code) => {
-            refuse("exit_code", &code, "must be 0 to 255")
+            invalid("exit_code", code, "must be 0 to 255")
         }
         (_, Some(signal)) if !(1..=64).contains(&signal) => {
-            refuse("signal", &signal, "must be 1 to 64")
+            invalid("signal", signal, "must be 1 to 64")
         }
         _ => Ok(()),
     }
@@ -73,18 +70,10 @@ fn check_end(job: &JobExit) -> Result<(), Refusal> {
 
 fn check(job: &JobExit) -> Result<(), Refusal> {
     if let Some(id) = job.id.as_ref().filter(|id| id.len() > MAX_NAME_BYTES) {
-        return refuse(
-            "id",
-            id,
-            &format!("may have at most {MAX_NAME_BYTES} bytes"),
-        );
+        return invalid("id", id, format!("may have at most {MAX_NAME_BYTES} bytes"));
     }
     if !(0.0..=MAX_SECONDS).contains(&job.duration_seconds) {
-        return refuse(
-            "duration_seconds",
-            &job.duration_seconds,
-            "must be 0 to 1e9",
-        );
+        return invalid("duration_seconds", job.duration_seconds, "must be 0 to 1e9");
     }
     for (field, length, most) in [
         ("pids", job.pids.len(), MAX_PIDS),
@@ -92,17 +81,17 @@ fn check(job: &JobExit) -> Result<(), Refusal> {
     ] {
         if length > most {
             let rule = format!("may have at most {most} entries");
-            return refuse(field, &format!("{length} long"), &rule);
+            return invalid(field, format!("{length} long"), rule);
         }
     }
     let is_uuid = |gpu: &str| {
         (1..=MAX_UUID_BYTES).contains(&gpu.len()) && gpu.bytes().all(|byte| byte.is_ascii_graphic())
     };
     if let Some(gpu) = job.gpus.iter().find(|gpu| !is_uuid(gpu.as_str())) {
-        return refuse("gpus", gpu, "must hold GPUs' UUIDs");
+        return invalid("gpus", gpu, "must hold GPUs' UUIDs");
     }
     if let Some(finding) = job.finding.as_ref().filter(|_| !job.failed()) {
-        return refuse(
+        return invalid(
             "finding",
             &finding.explanation.verdict,
             "the job did not fail",

@@ -1,5 +1,6 @@
 //! The checks on each route's records.
 
+mod field;
 pub(crate) mod job;
 pub(crate) mod oom;
 pub(crate) mod report;

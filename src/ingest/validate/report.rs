@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use super::field::invalid;
 use crate::ingest::refusal::Refusal;
 use crate::ingest::size::MaxValues;
 use crate::model::report::DetailedReport;
@@ -20,14 +21,6 @@ pub(crate) const MAX_SESSION_ID_BYTES: usize = 256;
 const MAX_NAME_BYTES: usize = 64;
 /// For an entry's thread ids and its ranks, which grow 16-fold as attributes.
 const MAX_LISTED_NUMBERS: usize = 1024;
-
-fn invalid(field: impl Display, value: impl Display, rule: impl Display) -> Result<(), Refusal> {
-    Err(Refusal::impossible(
-        &field.to_string(),
-        value,
-        rule.to_string(),
-    ))
-}
 
 pub(crate) fn request(reports: &[DetailedReport]) -> Result<(), Refusal> {
     let events: usize = reports.iter().map(DetailedReport::event_count).sum();

@@ -15,7 +15,7 @@ pub(crate) struct Evidence {
     pub kills: Vec<OomVictim>,
     /// Slurm reported an OOM kill. Its message names no process.
     pub slurm_kill: bool,
-    /// Repeats of an Xid on the same GPU are left out.
+    /// Repeats of an Xid on the same GPU are left out, unless they name a recovery action.
     pub xids: Vec<XidLine>,
 }
 

@@ -8,7 +8,7 @@ mod text;
 
 use std::io::{self, BufRead, ErrorKind};
 
-use prefix::LineSource;
+use prefix::Writer;
 pub(crate) use text::{decoded, plain_text};
 
 /// A longer line loses its middle. Its end is kept, since a tool's output may start there.
@@ -19,8 +19,8 @@ pub(crate) const MAX_LINE_BYTES: usize = 64 << 10;
 pub(crate) struct Line<'a> {
     /// The text, with its indentation.
     pub text: &'a str,
-    /// A hash of the pod, process and rank in the line's prefixes. It is 0 if there are none.
-    pub stream: u64,
+    /// Who wrote the line: a hash of the pod, process and rank in its prefixes, or 0 if it has none.
+    pub writer: u64,
     /// The rank in a parallel job.
     pub rank: Option<u32>,
     /// Whether the input ends in this line, without a line ending.
@@ -31,7 +31,7 @@ pub(crate) struct Line<'a> {
 pub(crate) fn split_lines(mut input: impl BufRead, each: impl FnMut(Line<'_>)) -> io::Result<()> {
     let mut cleaner = LineCleaner {
         each,
-        previous_source: LineSource::default(),
+        previous_writer: Writer::default(),
         partial_lines: Default::default(),
     };
     let mut line = LineBuffer::default();
@@ -128,7 +128,7 @@ impl LineBuffer {
 struct LineCleaner<F> {
     each: F,
     /// Set after a lone carriage return, because collectors do not repeat their prefix there.
-    previous_source: LineSource,
+    previous_writer: Writer,
     /// The unfinished lines of a container's standard output and standard error.
     partial_lines: [LineBuffer; 2],
 }
@@ -137,46 +137,46 @@ impl<F: FnMut(Line<'_>)> LineCleaner<F> {
     fn line(&mut self, bytes: &[u8], ending: Ending) {
         let text = plain_text(bytes);
         let unterminated = ending == Ending::Missing;
-        let source = match prefix::container_record(&text) {
+        let writer = match prefix::container_record(&text) {
             None => {
-                let stripped = prefix::strip(&text, LineSource::default());
-                let (text, source) = stripped.unwrap_or((&text, self.previous_source));
-                self.emit(text, source, unterminated);
-                source
+                let stripped = prefix::strip(&text, Writer::default());
+                let (text, writer) = stripped.unwrap_or((&text, self.previous_writer));
+                self.emit(text, writer, unterminated);
+                writer
             }
             Some(record) => {
                 self.partial_lines[usize::from(record.is_stderr)].push(record.text.as_bytes());
                 match record.is_partial {
-                    true => LineSource::of_container(record.is_stderr),
+                    true => Writer::of_container(record.is_stderr),
                     false => self.emit_joined(record.is_stderr, unterminated),
                 }
             }
         };
-        self.previous_source = match ending {
-            Ending::CarriageReturn => source,
-            Ending::LineFeed | Ending::Missing => LineSource::default(),
+        self.previous_writer = match ending {
+            Ending::CarriageReturn => writer,
+            Ending::LineFeed | Ending::Missing => Writer::default(),
         };
     }
 
-    /// Emits the text collected from container records, and returns the source of its last line.
-    fn emit_joined(&mut self, is_stderr: bool, unterminated: bool) -> LineSource {
+    /// Emits the text collected from container records, and returns the writer of its last line.
+    fn emit_joined(&mut self, is_stderr: bool, unterminated: bool) -> Writer {
         let mut joined = std::mem::take(&mut self.partial_lines[usize::from(is_stderr)]);
         let text = plain_text(joined.bytes());
-        let container = LineSource::of_container(is_stderr);
-        let mut source = container;
+        let container = Writer::of_container(is_stderr);
+        let mut writer = container;
         for line in text.trim_end_matches(['\r', '\n']).split(['\r', '\n']) {
-            let (text, line_source) = prefix::strip(line, container).unwrap_or((line, source));
-            source = line_source;
-            self.emit(text, source, unterminated);
+            let (text, line_writer) = prefix::strip(line, container).unwrap_or((line, writer));
+            writer = line_writer;
+            self.emit(text, writer, unterminated);
         }
-        source
+        writer
     }
 
-    fn emit(&mut self, text: &str, source: LineSource, unterminated: bool) {
+    fn emit(&mut self, text: &str, writer: Writer, unterminated: bool) {
         (self.each)(Line {
             text: text.trim_end(),
-            stream: source.stream,
-            rank: source.rank,
+            writer: writer.id,
+            rank: writer.rank,
             unterminated,
         });
     }

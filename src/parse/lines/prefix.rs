@@ -15,20 +15,20 @@ const MAX_PREFIX_BYTES: usize = 400;
 
 /// The writer of a line, as identified by the line's prefixes.
 #[derive(Clone, Copy, Default)]
-pub(super) struct LineSource {
-    pub stream: u64,
+pub(super) struct Writer {
+    pub id: u64,
     pub rank: Option<u32>,
 }
 
-impl LineSource {
+impl Writer {
     pub fn of_container(is_stderr: bool) -> Self {
-        let mut source = Self::default();
-        source.add(is_stderr);
-        source
+        let mut writer = Self::default();
+        writer.add(is_stderr);
+        writer
     }
 
     fn add(&mut self, identity: impl Hash) {
-        self.stream = FixedState::default().hash_one((self.stream, identity));
+        self.id = FixedState::default().hash_one((self.id, identity));
     }
 
     fn add_rank(&mut self, digits: &str) -> Option<()> {
@@ -80,20 +80,20 @@ fn cri_record(line: &str) -> Option<ContainerRecord<'_>> {
 
 /// Returns the text after the prefixes, and `outer` extended with the names in them. Returns `None`
 /// if the line has no prefix.
-pub(super) fn strip(whole_line: &str, mut outer: LineSource) -> Option<(&str, LineSource)> {
-    let source = &mut outer;
+pub(super) fn strip(whole_line: &str, mut outer: Writer) -> Option<(&str, Writer)> {
+    let writer = &mut outer;
     let mut line = whole_line;
     for _ in 0..MAX_PREFIXES {
         let rest = match line.as_bytes().first() {
-            Some(b'0'..=b'9') => timestamp(line, source)
-                .or_else(|| task_label(line, source))
-                .or_else(|| named_column(line, source)),
-            Some(b' ') => task_label(line, source),
-            Some(b'[') => bracketed(line, source),
-            Some(b'(') => ray_worker(line, source),
-            Some(b'#') => build_step(line, source),
+            Some(b'0'..=b'9') => timestamp(line, writer)
+                .or_else(|| task_label(line, writer))
+                .or_else(|| named_column(line, writer)),
+            Some(b' ') => task_label(line, writer),
+            Some(b'[') => bracketed(line, writer),
+            Some(b'(') => ray_worker(line, writer),
+            Some(b'#') => build_step(line, writer),
             Some(b'A'..=b'Z' | b'a'..=b'z') => {
-                timestamp(line, source).or_else(|| named_column(line, source))
+                timestamp(line, writer).or_else(|| named_column(line, writer))
             }
             _ => None,
         };
@@ -106,12 +106,12 @@ pub(super) fn strip(whole_line: &str, mut outer: LineSource) -> Option<(&str, Li
 }
 
 /// A timestamp, with any log level, host or unit that follows it.
-fn timestamp<'a>(line: &'a str, source: &mut LineSource) -> Option<&'a str> {
+fn timestamp<'a>(line: &'a str, writer: &mut Writer) -> Option<&'a str> {
     let rest = after_separator(after_time(line)?)?;
-    Some(after_logger_fields(rest, source).unwrap_or(rest))
+    Some(after_logger_fields(rest, writer).unwrap_or(rest))
 }
 
-fn after_logger_fields<'a>(rest: &'a str, source: &mut LineSource) -> Option<&'a str> {
+fn after_logger_fields<'a>(rest: &'a str, writer: &mut Writer) -> Option<&'a str> {
     // GitLab: a stream's number, `O` or `E`, and `+` on a continuation line.
     if let Some(text) = after_pattern(rest, "00").and_then(|rest| rest.strip_prefix(['O', 'E'])) {
         return text.strip_prefix('+').or_else(|| after_separator(text));
@@ -125,7 +125,7 @@ fn after_logger_fields<'a>(rest: &'a str, source: &mut LineSource) -> Option<&'a
     let unit = tag.strip_suffix(':')?;
     let has_pid = (unit.rsplit_once('[')).is_some_and(|(_, pid)| after_digits(pid) == Some("]"));
     (is_name(first) && (has_pid || unit == "kernel")).then(|| {
-        source.add((first, unit));
+        writer.add((first, unit));
         rest
     })
 }
@@ -164,26 +164,26 @@ fn after_syslog_time(text: &str) -> Option<&str> {
 }
 
 /// `srun --label` and ctest: ` 3: `.
-fn task_label<'a>(line: &'a str, source: &mut LineSource) -> Option<&'a str> {
+fn task_label<'a>(line: &'a str, writer: &mut Writer) -> Option<&'a str> {
     let label = line.trim_start_matches(' ');
     let rest = after_digits(label)?;
     let text = after_separator(rest.strip_prefix(':')?)?;
-    source.add_rank(&label[..label.len() - rest.len()])?;
+    writer.add_rank(&label[..label.len() - rest.len()])?;
     Some(text)
 }
 
-fn bracketed<'a>(line: &'a str, source: &mut LineSource) -> Option<&'a str> {
+fn bracketed<'a>(line: &'a str, writer: &mut Writer) -> Option<&'a str> {
     let end = head(line).find(']')?;
     let (inside, rest) = (&line[1..end], &line[end + 1..]);
     let uptime = inside.trim_start().split_once('.');
     if after_time(inside) == Some("") || uptime.is_some_and(|(s, us)| is_number(s) && is_number(us))
     {
         let rest = after_separator(rest.strip_prefix(':').unwrap_or(rest))?;
-        return Some(after_logger_fields(rest, source).unwrap_or(rest));
+        return Some(after_logger_fields(rest, writer).unwrap_or(rest));
     }
     if inside.starts_with("pod/") {
         let text = after_separator(rest)?;
-        source.add(inside);
+        writer.add(inside);
         return Some(text);
     }
     let (rank, text) = if let Some(text) = rest.strip_prefix(':') {
@@ -201,29 +201,29 @@ fn bracketed<'a>(line: &'a str, source: &mut LineSource) -> Option<&'a str> {
         after_separator(rest)?;
         (inside, rest)
     };
-    source.add_rank(rank)?;
+    writer.add_rank(rank)?;
     Some(text.strip_prefix(' ').unwrap_or(text))
 }
 
 /// Ray: `(Worker pid=123, ip=10.0.0.1) `.
-fn ray_worker<'a>(line: &'a str, source: &mut LineSource) -> Option<&'a str> {
+fn ray_worker<'a>(line: &'a str, writer: &mut Writer) -> Option<&'a str> {
     let end = head(line).find(')')?;
     let text = after_separator(&line[end + 1..]).filter(|_| line[..end].contains("pid="))?;
-    source.add(&line[..end]);
+    writer.add(&line[..end]);
     Some(text)
 }
 
 /// `docker build`: `#12 0.345 `.
-fn build_step<'a>(line: &'a str, source: &mut LineSource) -> Option<&'a str> {
+fn build_step<'a>(line: &'a str, writer: &mut Writer) -> Option<&'a str> {
     let rest = after_digits(&line[1..])?;
     let seconds = after_digits(rest.strip_prefix(' ')?)?.strip_prefix('.')?;
     let text = after_separator(after_digits(seconds)?)?;
-    source.add(&line[..line.len() - rest.len()]);
+    writer.add(&line[..line.len() - rest.len()]);
     Some(text)
 }
 
 /// Compose's `trainer-1  | `, and the job and step columns of `gh run view --log`.
-fn named_column<'a>(line: &'a str, source: &mut LineSource) -> Option<&'a str> {
+fn named_column<'a>(line: &'a str, writer: &mut Writer) -> Option<&'a str> {
     let at = memchr::memchr2(b'|', b'\t', head(line).as_bytes())?;
     let (name, rest) = (&line[..at], &line[at + 1..]);
     let text = if line[at..].starts_with('|') {
@@ -232,7 +232,7 @@ fn named_column<'a>(line: &'a str, source: &mut LineSource) -> Option<&'a str> {
         let timestamped = &rest[head(rest).find('\t')? + 1..];
         after_date_time(timestamped).and(Some(timestamped))?
     };
-    source.add(name.trim_end());
+    writer.add(name.trim_end());
     Some(text)
 }
 

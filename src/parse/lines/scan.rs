@@ -112,6 +112,7 @@ pub(crate) fn thread_id(text: &str) -> Option<u32> {
     if subject.contains("main thread") {
         return Some(0);
     }
+    // This matches both `Thread ` and `thread `.
     let id = after(subject, "hread ").unwrap_or(subject);
     let is_named = id.len() < text.len();
     number(id.strip_prefix(['T', '#']).unwrap_or(id)).filter(|_| is_named)

@@ -4,7 +4,7 @@ use super::*;
 
 fn read(input: impl AsRef<[u8]>) -> Vec<(String, u64, Option<u32>)> {
     let mut lines = Vec::new();
-    let keep = |line: Line<'_>| lines.push((line.text.to_owned(), line.stream, line.rank));
+    let keep = |line: Line<'_>| lines.push((line.text.to_owned(), line.writer, line.rank));
     split_lines(decoded(input.as_ref()).unwrap(), keep).unwrap();
     lines
 }

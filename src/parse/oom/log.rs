@@ -19,7 +19,7 @@ const MAX_MESSAGE_LINES: usize = 256;
 /// How much of a line before and after an error's words shows whether it is only a mention.
 const CONTEXT_BYTES: usize = 120;
 const BATCH_BYTES: usize = 256 << 10;
-/// Of failures, of kills and of Xids. A log with more loses entries from its middle.
+/// The most failures, kills or Xids that are kept. A longer list loses entries from its middle.
 const MAX_ENTRIES: usize = 100_000;
 
 pub(crate) fn read(input: impl BufRead) -> io::Result<Evidence> {
@@ -68,7 +68,7 @@ impl Scanner {
             self.lines.push(SqueezedLine {
                 span: start..self.text.len(),
                 number: self.lines_read,
-                writer: line.stream,
+                writer: line.writer,
             });
         }
         if self.text.len() > BATCH_BYTES {
@@ -80,7 +80,8 @@ impl Scanner {
     fn scan(&mut self, mut end: usize) {
         let openings = runtimes::OPENINGS.find_iter(&self.text);
         let openings: Vec<_> = openings.map(|words| words.range()).collect();
-        // Messages just past `end` are read now too, while the text before them is still there.
+        // A message just past `end` is read now too, because the text before it shows whether it is
+        // only a mention, and that text is about to be dropped.
         let last_start = end + CONTEXT_BYTES;
         for (index, opening) in openings.iter().enumerate() {
             if opening.start >= last_start {
@@ -181,6 +182,7 @@ impl Scanner {
             Some(KernelRecord::OomKill(victim)) => {
                 push_within_limit(&mut self.evidence.kills, victim)
             }
+            // Keep the first of each Xid, and every one with a recovery action, which can change.
             Some(KernelRecord::Xid(line) | KernelRecord::OffTheBus(line))
                 if self.seen_xids.insert((line.pci, line.xid, line.nonfatal))
                     || line.recovery.is_some() =>

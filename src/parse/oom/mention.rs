@@ -13,8 +13,11 @@ pub(super) enum Context {
 /// `before` and `after` are the rest of the line around `words`. All three are squeezed.
 pub(super) fn classify(before: &[u8], words: &[u8], after: &[u8]) -> Context {
     let is_tip = pattern!(concat!(
+        // "Tip:", "If ...", "when you ...", "in case ..."
         r"(?:^|[^a-z])(?:tips?|hints?|note)[:\]]|(?:^|[:,;\]])if|(?:if|when|should)you|incase",
+        // "to avoid ...", "may cause ..."
         r"|to(?:avoid|prevent)|(?:may|might|can|could|will)(?:cause|leadto|resultin|trigger|get|see|hit)$",
+        // An item of a numbered list: "1." or "2) **"
         r"|^\d{1,2}[.)]\**$"
     ))
     .is_match(before);
@@ -25,7 +28,8 @@ pub(super) fn classify(before: &[u8], words: &[u8], after: &[u8]) -> Context {
         pattern!(r#"^["'`]?(?:\?|errors|issues|problems|means|may|might|can[^n]|could[^n])"#);
     let is_mid_sentence =
         pattern!(r#"[a-z]["'`]?$"#).is_match(before) && !error_word.is_match(words);
-    if is_tip || !error_word.is_match(before) && (is_mid_sentence || continues.is_match(after)) {
+    let is_prose = !error_word.is_match(before) && (is_mid_sentence || continues.is_match(after));
+    if is_tip || is_prose {
         Context::Mention
     } else if pattern!("retrying|fallingback|tryingtouse|tryingagain|skipping").is_match(after) {
         Context::Retry

@@ -3,7 +3,7 @@
 /// Above this many writers, the least recently used state is evicted.
 const MAX_WRITERS: usize = 128;
 
-/// A line's stream, and the process id if the tool prints one.
+/// A line's writer, and the process id if the tool prints one.
 pub(super) type WriterId = (u64, Option<u32>);
 
 /// The most recently used state is last, and searches start there.

@@ -34,7 +34,7 @@ pub(super) struct XmlParser<F> {
 
 impl<F: XmlFormat> XmlParser<F> {
     pub fn line(&mut self, line: Line<'_>, reports: &mut ReportSet) -> bool {
-        let id = (line.stream, None);
+        let id = (line.writer, None);
         let mut xml = line.text;
         if let Some(root) = scan::from_first(xml, &[F::ROOT]) {
             xml = root;

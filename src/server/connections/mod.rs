@@ -102,9 +102,9 @@ impl Connection {
         http.max_buf_size(max_head_bytes).half_close(true);
         let mut serving = pin!(http.serve_connection(TokioIo::new(stream), service));
         tokio::select! {
-                    biased;
-                    _ = serving.as_mut() => return,
-                    _ = self.stopping.changed() => serving.as_mut().graceful_shutdown(),
+            biased;
+            _ = serving.as_mut() => return,
+            _ = self.stopping.changed() => serving.as_mut().graceful_shutdown(),
         }
         let _ = serving.await;
     }
@@ -191,9 +191,9 @@ async fn until_closed(
         }
     };
     tokio::select! {
-            biased;
-            () = close.notified() => {}
-            () = serving => {}
-            () = idle_timeout => {}
+        biased;
+        () = close.notified() => {}
+        () = serving => {}
+        () = idle_timeout => {}
     }
 }

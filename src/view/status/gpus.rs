@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::problems;
-use super::value::{PageValue, workload_name};
+use super::value::{PageValue, workload_label};
 use crate::diagnose::health::{self, HealthStatus};
 use crate::model::gpu::{Gpu, GpuState, Memory, ProcessList};
 use crate::model::node::Node;
@@ -105,7 +105,7 @@ fn legend(list: &ProcessList) -> Vec<LegendEntry> {
         legend.push(LegendEntry {
             colour: format!("c{position}"),
             label: process.info.name.as_deref().unwrap_or("process").into(),
-            process: Some((process.usage.pid, workload_name(&process.info.workload))),
+            process: Some((process.usage.pid, workload_label(&process.info.workload))),
             bytes: process.usage.memory,
         });
     }

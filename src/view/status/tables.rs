@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::value::{PageValue, workload_name};
+use super::value::{PageValue, workload_label};
 use crate::client::records::memory::MemoryPressureLevel;
 use crate::model::gpu::Gpu;
 use crate::model::host::Host;
@@ -83,7 +83,7 @@ fn pool_row(producer: &Producer, name: &str, device: &PushedDevice, gpus: &[Gpu]
 
 fn owner_name(owner: &Owner) -> String {
     match owner.peer {
-        _ if owner.workload.attributes().next().is_some() => workload_name(&owner.workload),
+        _ if owner.workload.attributes().next().is_some() => workload_label(&owner.workload),
         Peer::User(id) => format!("user {id}"),
         Peer::Address(address) => address.to_string(),
     }

@@ -50,8 +50,8 @@ impl PageValue {
     }
 }
 
-/// Empty if the workload is unknown.
-pub(super) fn workload_name(workload: &Workload) -> String {
+/// Such as `ml/train-0/main`. Empty if the workload is unknown.
+pub(super) fn workload_label(workload: &Workload) -> String {
     if let Some(job) = &workload.slurm_job_id {
         format!("Slurm job {job}")
     } else if let Some(id) = &workload.container_id {

@@ -6,7 +6,7 @@ use anstyle::{AnsiColor, Style};
 
 use super::page::Page;
 use crate::model::oom::{BlockMap, CallSite, Segment};
-use crate::model::text::bytes;
+use crate::model::text::{bytes, counted};
 
 const ROWS_FOR_A_LONE_DEVICE: usize = 12;
 const FEWEST_ROWS: usize = 3;
@@ -25,7 +25,7 @@ pub(super) fn draw(page: &mut Page, map: &BlockMap, is_alone: bool) {
     let totals = format!(
         "{} reserved in {}: {} live and {} free, of which {} is stranded in partly used segments.",
         bytes(map.reserved()),
-        count(map.segments.len() as u64, "segment"),
+        counted(map.segments.len() as u64, "segment"),
         bytes(map.active()),
         bytes(map.free()),
         bytes(map.stranded()),
@@ -80,10 +80,6 @@ pub(super) fn draw(page: &mut Page, map: &BlockMap, is_alone: bool) {
     }
     page.paragraph("  ", &format!("{LIVE} live, {FREE} free, {BOTH} both. Each bar has its own scale; the most free first."));
     holders(page, map);
-}
-
-fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 fn note(segment: &Segment, with_stream: bool) -> String {
@@ -158,7 +154,7 @@ fn holders(page: &mut Page, map: &BlockMap) {
         };
         let what = format!(
             "{percent:.0}% of live memory, in {}{unrecorded}",
-            count(holder.blocks, "block")
+            counted(holder.blocks, "block")
         );
         page.paragraph(&format!("  {:>11}  ", bytes(holder.bytes)), &what);
         for site in &holder.stack {

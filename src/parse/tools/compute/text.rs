@@ -27,7 +27,7 @@ impl ComputeParser {
         let Some(body) = self.after_prefix(line.text) else {
             return false;
         };
-        let id = (line.stream, None);
+        let id = (line.writer, None);
         let text = body.trim_start();
         if body.starts_with(DETAIL_INDENT) {
             if let Some(draft) = self.drafts.get(id) {

@@ -20,7 +20,7 @@ pub(super) struct GdbParser {
 
 impl GdbParser {
     pub fn line(&mut self, line: Line<'_>, reports: &mut ReportSet) {
-        let id = (line.stream, None);
+        let id = (line.writer, None);
         let mut text = line.text;
         while let Some(rest) = scan::strip_any_prefix(text, &PROMPTS) {
             text = rest;

@@ -56,7 +56,7 @@ struct PartialError {
 
 impl SanitizerParser {
     pub fn line(&mut self, line: Line<'_>, reports: &mut ReportSet) -> bool {
-        let id = (line.stream, None);
+        let id = (line.writer, None);
         if let Some(error) = undefined_behavior(line) {
             self.open(id, error, reports);
             return true;
@@ -92,7 +92,7 @@ impl SanitizerParser {
 
     /// Reads a heading, a summary, or a message about the sanitizer itself.
     fn line_with_tool_name(&mut self, line: Line<'_>, reports: &mut ReportSet) -> bool {
-        let id = (line.stream, None);
+        let id = (line.writer, None);
         let Some((before, tool, rest)) = split_at_tool_name(line.text) else {
             return false;
         };
@@ -131,7 +131,7 @@ impl SanitizerParser {
     }
 
     fn summary(&mut self, line: Line<'_>, named: Tool, message: &str, reports: &mut ReportSet) {
-        let id = (line.stream, None);
+        let id = (line.writer, None);
         let is_leak = message.contains(" leaked in ");
         self.leaks_belong_to_asan |= is_leak && named == Tool::Address;
         let tool = if is_leak { Tool::Leak } else { named };

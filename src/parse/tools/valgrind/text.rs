@@ -53,7 +53,7 @@ impl ValgrindParser {
         let Some((pid, time, body)) = split_prefix(line.text) else {
             return false;
         };
-        let id = (line.stream, Some(pid));
+        let id = (line.writer, Some(pid));
         let on_evict = |oldest: ProcessLog| oldest.close(reports);
         let process = match self.processes.get(id) {
             Some(process) => process,

@@ -122,18 +122,27 @@ fn throttled(device: &Device, calls: &mut Calls) -> ThrottledTime {
             NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN,
         ),
     ];
-    // The values come in the order of `fields`.
-    let mut seconds = calls.measures(device, &NANOSECONDS, fields).into_iter();
+    let [
+        power,
+        thermal,
+        sync_boost,
+        board_limit,
+        low_utilization,
+        reliability,
+        sw_thermal,
+        hw_thermal,
+        power_brake,
+    ] = calls.measures(device, &NANOSECONDS, fields);
     ThrottledTime {
-        power: seconds.next().flatten(),
-        thermal: seconds.next().flatten(),
-        sync_boost: seconds.next().flatten(),
-        board_limit: seconds.next().flatten(),
-        low_utilization: seconds.next().flatten(),
-        reliability: seconds.next().flatten(),
-        sw_thermal: seconds.next().flatten(),
-        hw_thermal: seconds.next().flatten(),
-        power_brake: seconds.next().flatten(),
+        power,
+        thermal,
+        sync_boost,
+        board_limit,
+        low_utilization,
+        reliability,
+        sw_thermal,
+        hw_thermal,
+        power_brake,
     }
 }
 
