@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 
 use crate::support::standin::Scenario;
-use crate::support::{Scrape, Setup, outcome, vramscope, write_file};
+use crate::support::{Scrape, Setup, copy_env, outcome, vramscope, write_file};
 
 #[test]
 fn once_prints_one_sample_and_binds_nothing() {
@@ -156,11 +156,7 @@ fn doctor_takes_the_log_level_before_or_after_its_name() {
         ),
     ] {
         let mut command = vramscope();
-        command.envs(
-            doctor
-                .get_envs()
-                .filter_map(|(name, value)| Some((name, value?))),
-        );
+        copy_env(&doctor, &mut command);
         let (_, report, log) = outcome(command.args(args));
         assert!(report.contains("NVIDIA GPUs"), "{args:?}: {report}{log}");
         assert_eq!(log.contains(" DEBUG "), logs, "{args:?}: {log}");

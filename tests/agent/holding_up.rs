@@ -1,7 +1,7 @@
 //! What goes wrong around the agent does not stop `/metrics`. `delivery::stdout` has a closed and a
 //! blocked standard output, and `benches/stress.py` the loads.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, PipeReader, Write};
 use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
@@ -14,8 +14,11 @@ use rustix::fs::OFlags;
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, prlimit};
 use serde_json::json;
 
+use crate::kernel_log::append;
 use crate::support::standin::Scenario;
-use crate::support::{Scrape, Setup, eventually, fixture, fixture_text, http, outcome, write_file};
+use crate::support::{
+    Scrape, Setup, eventually, fixture, fixture_text, http, loader, outcome, under, write_file,
+};
 
 const TIME: &str = "2026-01-02T03:04:05Z";
 const YEAR: i64 = 365 * 86_400;
@@ -256,20 +259,8 @@ fn it_sets_the_heap_thresholds_that_the_user_has_not() {
 #[test]
 #[cfg(target_env = "gnu")]
 fn it_runs_under_the_dynamic_loader() {
-    let maps = fs::read_to_string("/proc/self/maps").unwrap();
-    let loader = maps
-        .split_whitespace()
-        .find(|word| word.contains("/ld-"))
-        .unwrap();
     let setup = Setup::new();
-    let plain = setup.command("serve");
-    let mut command = Command::new(loader);
-    command.arg(plain.get_program()).args(plain.get_args());
-    command.env_clear().envs(
-        plain
-            .get_envs()
-            .filter_map(|(name, value)| Some((name, value?))),
-    );
+    let command = under(&loader(), &[], &setup.command("serve"));
     let mut agent = setup.start_command(command, Stdio::null());
     assert!(agent.scrape().has("system_memory_limit_bytes"));
     assert_eq!(agent.terminate().code(), Some(0));
@@ -294,12 +285,10 @@ fn a_panic_on_any_thread_ends_the_agent() {
     agent.expect(r#"vramscope_source_up{source="kmsg"}"#, 1.0);
 
     write_file(trigger, "");
-    let mut kmsg = File::options()
-        .append(true)
-        .open(agent.setup.path("kmsg"))
-        .unwrap();
-    kmsg.write_all(b"3,1,1,-;NVRM: Xid (PCI:0000:3a:00): 13, Graphics Exception\n")
-        .unwrap();
+    append(
+        &agent.setup,
+        "3,1,1,-;NVRM: Xid (PCI:0000:3a:00): 13, Graphics Exception\n",
+    );
     assert_eq!(agent.await_end().signal(), Some(Signal::ABORT.as_raw()));
     assert!(
         agent.log().contains("ERROR vramscope panicked at "),

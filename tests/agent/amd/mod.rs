@@ -8,7 +8,6 @@ use std::path::PathBuf;
 use rustix::fs::{CWD, Mode, mkfifoat};
 
 use crate::support::{Scrape, Setup, sample, write_file};
-use crate::workloads::node::once;
 
 const GIB: u64 = 1 << 30;
 const STATE: &str = "vramscope.gpu.state";
@@ -91,7 +90,7 @@ fn a_card_fills_the_same_families_in_base_units() {
 
     let identity =
         r#"hw_id="00000000000000a1",device="0",hw_vendor="AMD",hw_model="AMD Instinct MI210""#;
-    let scrape = once(&setup);
+    let scrape = setup.once();
     assert_eq!(scrape.all("vramscope_gpu_info").len(), 1);
     assert_values(
         &scrape,
@@ -141,7 +140,7 @@ fn a_card_without_a_unique_id_is_identified_by_its_address() {
     for (number, id) in (0..).zip(["", "0000000000000000", "b7", "b7"]) {
         Card::new(&setup, number).set("unique_id", id);
     }
-    let scrape = once(&setup);
+    let scrape = setup.once();
     for number in 0..4 {
         assert!(scrape.has(&format!(
             r#"vramscope_gpu_up{{device="{number}",hw_id="0000:{number}3:00.0"}}"#
@@ -163,7 +162,7 @@ fn implausible_values_are_dropped_and_counted_and_other_sensors_are_used() {
             ("power1_average", "0"),
             ("power1_input", "90000000"),
         ]);
-    let scrape = once(&setup);
+    let scrape = setup.once();
     assert_values(
         &scrape,
         &[
@@ -292,7 +291,9 @@ fn a_card_may_come_late_vanish_and_return_under_another_number() {
 #[test]
 #[ignore = "needs VRAMSCOPE_SAMPLES"]
 fn a_real_cards_tree() {
-    let scrape = once(&Setup::new().env("VRAMSCOPE_PATH_SYSFS", sample("amdgpu-sysfs/sys")));
+    let scrape = Setup::new()
+        .env("VRAMSCOPE_PATH_SYSFS", sample("amdgpu-sysfs/sys"))
+        .once();
     assert_values(
         &scrape,
         &[

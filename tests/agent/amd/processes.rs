@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use super::{Card, GIB, assert_values, hang, once};
+use super::{Card, GIB, assert_values, hang};
 use crate::support::{Setup, make_unreadable, write_file};
 
 /// Gives a process a descriptor for a DRM client of `cardN`.
@@ -37,7 +37,7 @@ fn each_client_counts_once_however_it_is_shared() {
     open(&setup, (100, 5), 0, 8, 1);
     open(&setup, (100, 6), 1, 7, 2);
     open(&setup, (101, 3), 0, 7, 4);
-    let scrape = once(&setup);
+    let scrape = setup.once();
     assert_eq!(
         scrape
             .all(r#"vramscope_process_gpu_memory_bytes{process_executable_name="trainer"}"#)
@@ -79,7 +79,7 @@ fn a_rocm_process_shows_without_fdinfo_and_not_twice_with_it() {
         kfd(&format!("proc/{file}"), format!("{}\n", gib * GIB));
     }
     open(&setup, (201, 3), 1, 7, 3);
-    let scrape = once(&setup);
+    let scrape = setup.once();
     assert_eq!(scrape.all("vramscope_process_gpu_memory_bytes").len(), 2);
     assert_values(
         &scrape,
@@ -112,10 +112,10 @@ fn in_a_container_finding_no_process_is_not_a_count_of_zero() {
     let setup = Setup::new();
     Card::new(&setup, 0);
     fs::create_dir_all(setup.path("proc/self/ns")).unwrap();
-    assert_eq!(once(&setup).get("vramscope_gpu_processes"), Some(0.0));
+    assert_eq!(setup.once().get("vramscope_gpu_processes"), Some(0.0));
 
     symlink("pid:[4026532999]", setup.path("proc/self/ns/pid")).unwrap();
-    let scrape = once(&setup);
+    let scrape = setup.once();
     assert!(scrape.has("hw_gpu_memory_usage_bytes"));
     assert!(
         !scrape.has("vramscope_gpu_processes")
@@ -146,10 +146,10 @@ fn a_failed_read_is_not_a_card_without_processes() {
             }
             fs::create_dir_all(setup.path("proc")).unwrap();
         }
-        assert_eq!(once(&setup).get("vramscope_gpu_processes"), Some(1.0));
+        assert_eq!(setup.once().get("vramscope_gpu_processes"), Some(1.0));
 
         make_unreadable(setup.path(broken));
-        let scrape = once(&setup);
+        let scrape = setup.once();
         assert!(scrape.has("hw_gpu_memory_usage_bytes"));
         assert_eq!(scrape.get("vramscope_gpu_processes"), None, "{broken}");
         assert!(!scrape.has("vramscope_gpu_memory_unattributed_bytes"));

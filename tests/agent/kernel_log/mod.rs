@@ -23,7 +23,7 @@ fn watching(setup: Setup) -> Agent {
     agent
 }
 
-fn append(setup: &Setup, text: impl AsRef<[u8]>) {
+pub fn append(setup: &Setup, text: impl AsRef<[u8]>) {
     let log = OpenOptions::new().append(true).open(setup.path("kmsg"));
     log.unwrap().write_all(text.as_ref()).unwrap();
 }
@@ -52,7 +52,7 @@ fn add_pod(setup: &Setup) -> String {
 }
 
 #[track_caller]
-fn assert_attributes(event: &Value, expected: Value) {
+pub fn assert_attributes(event: &Value, expected: Value) {
     for (key, value) in expected.as_object().unwrap() {
         assert_eq!(&event["attributes"][key], value, "{key} in {event:#}");
     }

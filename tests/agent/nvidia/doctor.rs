@@ -151,15 +151,12 @@ fn a_container_outside_the_hosts_pid_namespace_is_reported() {
 #[test]
 fn gpus_on_the_bus_are_counted_without_a_driver() {
     let setup = Setup::new();
-    assert!(!once_with(&setup).has("vramscope_gpu_pci_devices"));
+    assert!(!setup.once().has("vramscope_gpu_pci_devices"));
     let [_, audio, passed_through, other_make, _] =
         [0, 1, 2, 3, 4].map(|gpu| add_pci_gpu(&setup, gpu));
     write_pci(&setup, &audio, "class", "0x040300");
     write_pci(&setup, &other_make, "vendor", "0x1a03");
     let link = setup.path(&format!("sys/bus/pci/devices/{passed_through}/driver"));
     symlink("../../drivers/vfio-pci", link).unwrap();
-    assert_eq!(
-        once_with(&setup).get("vramscope_gpu_pci_devices"),
-        Some(2.0)
-    );
+    assert_eq!(setup.once().get("vramscope_gpu_pci_devices"), Some(2.0));
 }

@@ -48,7 +48,7 @@ fn an_old_drivers_readings_are_exported() {
             .env("VRAMSCOPE_NVML_LIBRARY", standin::old_library()),
         setup,
     ] {
-        let scrape = once_with(&setup);
+        let scrape = setup.once();
         assert_eq!(scrape.get(&used(0)), Some(2.0 * GIB));
         assert!(!scrape.has("vramscope_gpu_memory_reserved_bytes"));
         assert_eq!(scrape.get("vramscope_process_gpu_memory_bytes"), Some(GIB));

@@ -2,7 +2,7 @@
 
 use std::{env, fs};
 
-use super::{add_pci_gpu, once_with};
+use super::add_pci_gpu;
 use crate::support::standin::Scenario;
 use crate::support::{Setup, fixture, fixture_text, write_file};
 
@@ -29,7 +29,7 @@ fn the_gpu_families_are_as_recorded() {
     }
     write_file(setup.path("proc/5001/comm"), "python3\n");
     write_file(setup.path("proc/5001/cgroup"), "0::/\n");
-    let scrape = once_with(&setup);
+    let scrape = setup.once();
     let lines: Vec<_> = scrape.text.lines().filter(is_about_gpus).collect();
     if env::var_os("VRAMSCOPE_REGENERATE").is_some() {
         fs::write(fixture(GOLDEN), lines.join("\n") + "\n").unwrap();

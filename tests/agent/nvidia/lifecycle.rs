@@ -8,7 +8,7 @@ use std::process::Command;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::*;
-use crate::support::standin;
+use crate::support::{copy_env, loader, standin};
 
 #[test]
 fn without_a_driver_one_line_says_so_and_a_late_one_is_picked_up() {
@@ -70,22 +70,10 @@ fn the_child_dies_with_an_agent_that_is_killed() {
     eventually("the child to end", || (!is_running(child)).then_some(()));
 }
 
-/// The dynamic loader that this test runs under, such as `/lib64/ld-linux-x86-64.so.2`.
-fn loader() -> Command {
-    let maps = fs::read_to_string("/proc/self/maps").unwrap();
-    let mut words = maps.split_whitespace();
-    Command::new(words.find(|word| word.contains("/ld-")).unwrap())
-}
-
 /// Adds the arguments and the environment of `original` to `launcher`.
 fn run_as(original: &Command, mut launcher: Command) -> Command {
     launcher.args(original.get_args());
-    for (name, value) in original.get_envs() {
-        match value {
-            Some(value) => launcher.env(name, value),
-            None => launcher.env_remove(name),
-        };
-    }
+    copy_env(original, &mut launcher);
     launcher
 }
 
@@ -97,7 +85,7 @@ fn doctor_and_once_work_under_the_dynamic_loader_and_the_child_gets_its_options(
     let setup = (Setup::new().gpus(&scenario)).env("VRAMSCOPE_NVML_LIBRARY", name);
     symlink(standin::library(), setup.path(name)).unwrap();
     let [report, exposition] = ["doctor", "once"].map(|command| {
-        let mut loader = loader();
+        let mut loader = Command::new(loader());
         loader.arg("--library-path").arg(setup.path(""));
         loader.arg(env!("CARGO_BIN_EXE_vramscope"));
         outcome(&mut run_as(&setup.command(command), loader)).1
@@ -115,7 +103,7 @@ fn a_child_can_be_started_after_the_binary_was_replaced() {
 #[test]
 fn under_the_dynamic_loader_a_child_can_be_started_after_the_binary_was_replaced() {
     assert_survives_an_upgrade(|binary| {
-        let mut loader = loader();
+        let mut loader = Command::new(loader());
         loader.arg(binary);
         loader
     });

@@ -47,14 +47,8 @@ fn start(lines: &str) -> (Scenario, Agent) {
     (scenario, agent)
 }
 
-fn once_with(setup: &Setup) -> Scrape {
-    let (code, stdout, stderr) = outcome(&mut setup.command("once"));
-    assert_eq!(code, Some(0), "{stderr}");
-    Scrape::parse(&stdout)
-}
-
 fn once(lines: &str) -> Scrape {
-    once_with(&Setup::new().gpus(&Scenario::new(lines)))
+    Setup::new().gpus(&Scenario::new(lines)).once()
 }
 
 /// Shows that a GPU's readings are fresh, by changing one.

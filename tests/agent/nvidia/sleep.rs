@@ -35,7 +35,7 @@ fn a_gpu_that_sleeps_beside_one_that_is_awake_is_never_opened() {
     let setup = Setup::new().gpus(&scenario);
     let [_, address] = [0, 1].map(|gpu| add_pci_gpu(&setup, gpu));
     write_pci(&setup, &address, STATUS, "suspended");
-    let scrape = once_with(&setup);
+    let scrape = setup.once();
     assert_eq!(
         [0, 1].map(|gpu| scrape.get(&asleep(gpu))),
         [Some(0.0), Some(1.0)]

@@ -1,13 +1,13 @@
 //! `explain`, `run` without an agent and `/v1/jobs` give the same verdict on the same evidence.
 
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::exits::{EXIT, agent_with_a_kernel_log, record};
 use super::{GPU_0, python, run, unwrapped};
+use crate::kernel_log::append;
 use crate::support::{Agent, fixture_text, outcome, vramscope, write_file};
 
 /// `explain --json`, or `null` for a log in which it finds nothing.
@@ -20,16 +20,11 @@ fn explain(log: &str) -> Value {
 
 /// The verdict on a failed job on `GPU_0` with the pid 4242, after the kernel has logged `lines`.
 fn agents_verdict(agent: &Agent, lines: &[String], end: (&str, i32)) -> Value {
-    let mut kmsg = File::options()
-        .append(true)
-        .open(agent.setup.path("kmsg"))
-        .unwrap();
     let first = format!("NVRM: GPU at PCI:0000:3a:00: {GPU_0}");
     // The last line is on another GPU. Its count shows that the agent has read the lines before it.
     let last = "NVRM: Xid (PCI:0000:ff:00): 92, High single-bit ECC error rate".to_owned();
     for (number, line) in [&[first], lines, &[last]].concat().iter().enumerate() {
-        kmsg.write_all(format!("3,{number},1,-;{line}\n").as_bytes())
-            .unwrap();
+        append(&agent.setup, format!("3,{number},1,-;{line}\n"));
     }
     agent.expect(r#"vramscope_gpu_xid_errors_total{xid="92"}"#, 1.0);
     // PyTorch gives UUIDs without their prefix.

@@ -9,27 +9,11 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use super::{Job, PYTHON, python, run};
-use crate::support::{fixture, outcome, vramscope, write_file};
+use crate::support::{fixture, outcome, under, vramscope, write_file};
 
 fn shell(script: &str) -> Command {
     let mut command = run(vramscope());
     command.args(["sh", "-c", script]);
-    command
-}
-
-/// `run` as the last word of another program's command.
-fn under(program: &str, arguments: &[&str], inner: &Command) -> Command {
-    let mut command = Command::new(program);
-    command
-        .args(arguments)
-        .arg(inner.get_program())
-        .args(inner.get_args());
-    for (name, value) in inner.get_envs() {
-        match value {
-            Some(value) => command.env(name, value),
-            None => command.env_remove(name),
-        };
-    }
     command
 }
 

@@ -9,18 +9,15 @@ use std::process::Command;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::{Value, json};
 
+use super::exits::EXIT;
 use super::{Job, run};
+use crate::kernel_log::assert_attributes;
 use crate::support::standin::Scenario;
 use crate::support::{Agent, Setup, http, outcome, vramscope, write_file};
-use crate::workloads::node::{Pod, count_kills, process, remove};
+use crate::workloads::node::{TRAIN, count_kills, process, remove};
 
-const EXIT: &str = "vramscope.job.exit";
 const KILL: &str = "vramscope.host.oom_kill";
 const HEARTBEATS: &str = r#"vramscope_ingest_records_total{kind="heartbeats"}"#;
-const TRAIN: Pod = Pod {
-    name: "train",
-    number: 1,
-};
 
 /// A job in a process group of its own, which ends with the status that it is sent.
 fn start(vramscope: Command) -> Job {
@@ -77,15 +74,16 @@ fn a_group_kill_gives_one_event_which_is_the_jobs_end() {
         body.starts_with("sh vanished after ") && body.contains("pod ml/train"),
         "{body}"
     );
-    for (name, value) in [
-        ("vramscope.verdict", json!("host_oom")),
-        ("vramscope.job.certain", json!(true)),
-        ("vramscope.job.vanished", json!(true)),
-        ("k8s.pod.name", json!("train")),
-        ("vramscope.job.signal", Value::Null),
-    ] {
-        assert_eq!(event["attributes"][name], value, "{name}");
-    }
+    assert_attributes(
+        event,
+        json!({
+            "vramscope.verdict": "host_oom",
+            "vramscope.job.certain": true,
+            "vramscope.job.vanished": true,
+            "k8s.pod.name": "train",
+            "vramscope.job.signal": null,
+        }),
+    );
     agent.terminate();
     assert_eq!((agent.events(EXIT).len(), agent.events(KILL).len()), (1, 0));
 }

@@ -81,6 +81,13 @@ impl Setup {
         command
     }
 
+    /// Runs `vramscope once`, which must succeed.
+    pub fn once(&self) -> Scrape {
+        let (code, exposition, log) = super::outcome(&mut self.command("once"));
+        assert_eq!(code, Some(0), "{log}");
+        Scrape::parse(&exposition)
+    }
+
     pub fn start(&self) -> Agent {
         self.start_command(
             self.command("serve"),

@@ -4,6 +4,7 @@ mod agent;
 pub mod http;
 mod scrape;
 pub mod standin;
+mod wrapping;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
@@ -12,6 +13,7 @@ use std::{env, fs, thread};
 
 pub use agent::{Agent, Setup};
 pub use scrape::Scrape;
+pub use wrapping::{copy_env, loader, under};
 
 /// Long enough for a loaded machine. A passing test does not wait it out.
 pub const TIMEOUT: Duration = Duration::from_secs(40);

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::kubelet::{Answer, Kubelet, cdi_claim, claim, devices, field, pod};
-use super::node::{self, gpu_uuid};
+use super::node::gpu_uuid;
 use crate::support::standin::Scenario;
 use crate::support::{Scrape, Setup, eventually, outcome, write_file};
 
@@ -18,7 +18,7 @@ fn once(scenario: &str, pods: &[Vec<u8>]) -> Scrape {
     let scenario = Scenario::new(scenario);
     let setup = Setup::new().gpus(&scenario);
     let _kubelet = Kubelet::start(&setup.path("kubelet.sock"), Answer::pods(pods));
-    node::once(&setup)
+    setup.once()
 }
 
 /// Each allocation as its pod and these labels' values.
@@ -244,6 +244,6 @@ fn a_pci_address_names_an_amd_gpu_only_under_amds_plugin() {
         pod("network", &devices("example.com/nic", &["0000:03:00.0"])),
     ];
     let _kubelet = Kubelet::start(&setup.path("kubelet.sock"), Answer::pods(&pods));
-    let scrape = node::once(&setup);
+    let scrape = setup.once();
     assert_eq!(held(&scrape, &["hw_vendor"]), ["rocm AMD"]);
 }

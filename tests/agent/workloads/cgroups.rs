@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::kubelet::{Answer, Kubelet, devices, pod};
-use super::node::{Pod, TRAIN, gpu_uuid, once, process, write};
+use super::node::{Pod, TRAIN, gpu_uuid, process, write};
 use crate::support::standin::Scenario;
 use crate::support::{Scrape, Setup, make_unreadable, outcome};
 
@@ -85,7 +85,7 @@ fn v2_gives_the_figures_of_containers_that_use_or_hold_a_gpu() {
     ];
     let _kubelet = Kubelet::start(&setup.path("kubelet.sock"), Answer::pods(&holders));
 
-    let scrape = once(&setup);
+    let scrape = setup.once();
     assert_eq!(
         figures(&scrape, "k8s_pod_name", "train"),
         [
@@ -124,7 +124,7 @@ fn a_pod_replaces_its_unnamed_containers_and_no_memory_counts_twice() {
     let holders = [pod("idle", &devices("nvidia.com/gpu", &[&gpu_uuid(0)]))];
     let _kubelet = Kubelet::start(&setup.path("kubelet.sock"), Answer::pods(&holders));
 
-    let scrape = once(&setup);
+    let scrape = setup.once();
     for pod in ["train", "idle"] {
         assert_eq!(
             figures(&scrape, "k8s_pod_name", pod),
@@ -230,7 +230,7 @@ fn doctor_says_when_the_tree_is_not_the_hosts() {
     TRAIN.write_logs(&setup);
     process(&setup, 11, "python3", &TRAIN.container_cgroup());
     write(&setup, "", &[("memory.current", "1000\n")]);
-    assert!(!once(&setup).has(USAGE));
+    assert!(!setup.once().has(USAGE));
     let report = outcome(&mut setup.command("doctor")).1;
     assert!(report.contains("no GPU workload's cgroup"), "{report}");
 }
@@ -240,7 +240,7 @@ fn the_source_is_down_where_it_sees_only_its_own_container() {
     let setup = Setup::new();
     let up = r#"vramscope_source_up{source="cgroups"}"#;
     write(&setup, "", &[("memory.current", "1000\n")]);
-    assert_eq!(once(&setup).get(up), Some(0.0));
+    assert_eq!(setup.once().get(up), Some(0.0));
     let report = outcome(&mut setup.command("doctor")).1;
     assert!(
         report.contains("cgroups  absent") && report.contains("features.workloadMemory"),
@@ -249,7 +249,7 @@ fn the_source_is_down_where_it_sees_only_its_own_container() {
 
     // A node that is itself a container, as with kind, has its workloads below that.
     write(&setup, "/kubepods.slice", &[("memory.current", "900\n")]);
-    assert_eq!(once(&setup).get(up), Some(1.0));
+    assert_eq!(setup.once().get(up), Some(1.0));
 }
 
 #[test]
@@ -286,10 +286,10 @@ fn v1_has_no_count_of_kills_while_a_step_cannot_be_read() {
         ("step_0/memory.oom_control", "oom_kill 2\n"),
     ];
     write(&setup, job, &files);
-    assert_eq!(once(&setup).get(KILLS), Some(2.0));
+    assert_eq!(setup.once().get(KILLS), Some(2.0));
 
     make_unreadable(setup.path(&format!("sys/fs/cgroup{job}/step_0/memory.oom_control")));
-    let scrape = once(&setup);
+    let scrape = setup.once();
     assert_eq!((scrape.get(USAGE), scrape.get(KILLS)), (Some(1000.0), None));
 }
 

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::kubelet::{Answer, Kubelet, devices, pod};
 use super::node::{Pod, TRAIN, count_kills, gpu_uuid, process, remove, write};
+use crate::kernel_log::assert_attributes;
 use crate::support::standin::Scenario;
 use crate::support::{Agent, Setup, write_file};
 
@@ -62,16 +63,17 @@ fn a_kill_has_one_event_and_its_count_outlasts_the_pod() {
         "The kernel killed every process in container main of pod ml/train because a memory limit was \
          reached. Its limit is 100.00 MiB."
     );
-    for (name, value) in [
-        ("vramscope.verdict", json!("host_oom")),
-        ("k8s.pod.name", json!("train")),
-        ("k8s.container.name", json!("main")),
-        ("vramscope.oom_kill.scope", json!("cgroup")),
-        ("vramscope.oom_kill.limit_bytes", json!(104_857_600)),
-        ("process.pid", Value::Null),
-    ] {
-        assert_eq!(event["attributes"][name], value, "{name}");
-    }
+    assert_attributes(
+        event,
+        json!({
+            "vramscope.verdict": "host_oom",
+            "k8s.pod.name": "train",
+            "k8s.container.name": "main",
+            "vramscope.oom_kill.scope": "cgroup",
+            "vramscope.oom_kill.limit_bytes": 104_857_600,
+            "process.pid": null,
+        }),
+    );
     let scrape = agent.expect(USAGE, None);
     assert_eq!(scrape.get(KILLS), Some(3.0));
     let age = chrono::Utc::now().timestamp() as f64 - scrape.get(LAST_KILL).unwrap();

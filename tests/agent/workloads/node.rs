@@ -3,19 +3,12 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use crate::support::{Scrape, Setup, outcome, write_file};
+use crate::support::{Setup, write_file};
 
 pub const TRAIN: Pod = Pod {
     name: "train",
     number: 1,
 };
-
-/// Runs `vramscope once`, which must succeed.
-pub fn once(setup: &Setup) -> Scrape {
-    let (code, exposition, log) = outcome(&mut setup.command("once"));
-    assert_eq!(code, Some(0), "{log}");
-    Scrape::parse(&exposition)
-}
 
 pub fn gpu_uuid(number: u32) -> String {
     format!("GPU-{number:08}-0000-0000-0000-000000000000")

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use super::node::{Pod, TRAIN, once, process};
+use super::node::{Pod, TRAIN, process};
 use crate::support::standin::Scenario;
 use crate::support::{Setup, fixture_text, outcome};
 
@@ -39,7 +39,7 @@ fn workloads_that_share_a_gpu_each_show_their_own_memory_without_a_kubelet() {
         "/system.slice/slurmstepd.scope/job_4711/step_0/user/task_0",
     );
 
-    let scrape = once(&setup);
+    let scrape = setup.once();
     for (labels, gib) in [
         (
             TRAIN.labels() + r#",process_executable_name="python3""#,
@@ -105,7 +105,7 @@ fn outside_the_hosts_pid_namespace_gpu_processes_stay_nameless_and_doctor_says_w
     fs::create_dir_all(setup.path("proc/self/ns")).unwrap();
     symlink("pid:[4026532999]", setup.path("proc/self/ns/pid")).unwrap();
 
-    let scrape = once(&setup);
+    let scrape = setup.once();
     assert_eq!(
         scrape.get(&format!(r#"{MEMORY}{{process_executable_name=""}}"#)),
         Some(GIB)
