@@ -8,7 +8,7 @@ import json
 import re
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .context import Context
@@ -35,6 +35,7 @@ class Agent:
     def __init__(self, context: Context, name: str) -> None:
         """Returns once it has read a GPU."""
         own_flags = flags(context)
+        self._clock = context.clock
         self._binary = context.options.binary
         self._socket_flag = next(flag for flag in own_flags if flag.startswith("--ingest.socket="))
         self.child = context.start(name, self._binary, "serve", *own_flags, NODE_NAME="node")
@@ -42,11 +43,8 @@ class Agent:
         self._port = int(
             self.child.wait_until("the agent listened", lambda: listening.search(self.child.stderr()))[1]
         )
-        until = time.monotonic() + _START_SECONDS
-        while not _IS_UP.search(self.scrape()):
-            if time.monotonic() > until:
-                raise Failed(f"the agent has read no GPU after {_START_SECONDS} s; see `vramscope doctor`")
-            context.clock.sleep(0.05)
+        if not _IS_UP.search(self.scrape_until(_IS_UP.search, _START_SECONDS)):
+            raise Failed(f"the agent has read no GPU after {_START_SECONDS} s; see `vramscope doctor`")
 
     def scrape(self) -> str:
         connection = http.client.HTTPConnection("127.0.0.1", self._port, timeout=_SCRAPE_SECONDS)
@@ -63,6 +61,13 @@ class Agent:
         if response.status != 200:
             raise Failed(f"the agent answered a scrape with status {response.status}")
         return text
+
+    def scrape_until(self, check: Callable[[str], object], seconds: float) -> str:
+        """The first scrape that passes `check`, or the last one if none does in time."""
+        until = time.monotonic() + seconds
+        while not check(scrape := self.scrape()) and time.monotonic() <= until:
+            self._clock.sleep(0.05)
+        return scrape
 
     def events(self, name: str) -> list[dict[str, Any]]:
         """The attributes of each such event so far."""

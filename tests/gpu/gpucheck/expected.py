@@ -80,7 +80,7 @@ _REPAIRS = {
 
 
 class Key(NamedTuple):
-    """A series. The label `label` means the value of the label so named, in place of the series' own."""
+    """A series. With `label=NAME`, it stands for the text of the series' label NAME, not its number."""
 
     family: str
     gpu: str

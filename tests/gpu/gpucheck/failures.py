@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -31,7 +30,7 @@ def of_torch(verdict: str, context: Context, machine: Machine) -> Iterator[Resul
         command = context.plain_job("driver_job.py", "hold", _NEIGHBOURS_SHARE)
         context.start(f"{name}/neighbour", *command, **target.env).listen("the neighbour took its memory")
     agent = Agent(context, f"{name}/agent")
-    command = agent.watching(context.framework_job("torch_failure.py", verdict), *pools.PROMPT)
+    command = agent.watching(context.framework_job("torch_failure.py", verdict), *pools.FAST_SAMPLING)
     job = context.start(f"{name}/job", *command, **target.env)
     pid = job.listen("the job had prepared its memory")["pid"]
     # Only a list of the GPU's processes shows a neighbour. The agent judges before PyTorch's message
@@ -40,9 +39,7 @@ def of_torch(verdict: str, context: Context, machine: Machine) -> Iterator[Resul
     # It lists processes every other interval, or later if the driver is slow.
     context.clock.sleep(3 * context.options.interval)
     if verdict == "neighbour" and agent_can_tell:
-        until = time.monotonic() + _LISTING_SECONDS
-        while f'process_pid="{pid}"' not in agent.scrape() and time.monotonic() < until:
-            context.clock.sleep(0.1)
+        agent.scrape_until(lambda scrape: f'process_pid="{pid}"' in scrape, _LISTING_SECONDS)
     job.resume()
     state = job.listen("the allocation failed")
     if state["error"] is None:
@@ -87,7 +84,7 @@ def of_jax(context: Context, machine: Machine) -> Iterator[Result]:
     target, name = machine.target, "failures/jax"
     agent = Agent(context, f"{name}/agent")
     script = context.framework_job("jax_failure.py", "gpu", 2 * target.total_bytes)
-    command = agent.watching(script, *pools.PROMPT)
+    command = agent.watching(script, *pools.FAST_SAMPLING)
     env = {**target.env, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     job = context.start(f"{name}/job", *command, **env)
     state = job.listen("JAX allocated")

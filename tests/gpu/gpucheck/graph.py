@@ -29,7 +29,7 @@ def capture(context: Context, machine: Machine) -> Iterator[Result]:
 
 def _watched(context: Context, machine: Machine) -> list[str]:
     agent = Agent(context, "graph/agent")
-    command = agent.watching(context.framework_job("torch_graph.py"), *pools.PROMPT)
+    command = agent.watching(context.framework_job("torch_graph.py"), *pools.FAST_SAMPLING)
     job = context.start("graph/job", *command, **machine.target.env)
     during = job.listen("the capture began")
     # The job has allocated inside the capture. These figures can come only from a sample taken since.

@@ -39,7 +39,7 @@ class Target:
 
 
 class Machine:
-    """The steps `nvidia-smi`, `CUDA` and `PyTorch` fill it in. A later step that needs a gap is left out."""
+    """What the steps `nvidia-smi`, `CUDA` and `PyTorch` found. A later step that needs more is left out."""
 
     def __init__(self, context: Context) -> None:
         self._context = context

@@ -84,7 +84,7 @@ def _run(context: Context, machine: Machine, pair: int, watched: bool) -> float:
     job = context.start(name, *command, **machine.target.env)
     job.listen("the loop had made a step")
     if agent and machine.has_torch:
-        _await_watching(context, agent)
+        _await_watching(agent)
     job.resume()
     # A scrape in each measurement, which is more often than is usual.
     context.clock.sleep(seconds / 2)
@@ -98,9 +98,7 @@ def _run(context: Context, machine: Machine, pair: int, watched: bool) -> float:
     return step_seconds
 
 
-def _await_watching(context: Context, agent: Agent) -> None:
-    until = time.monotonic() + _WATCH_SECONDS
-    while "\nvramscope_pool_active_bytes{" not in agent.scrape():
-        if time.monotonic() > until:
-            raise Failed("the watched job sent no figures, so its speed would say nothing")
-        context.clock.sleep(0.05)
+def _await_watching(agent: Agent) -> None:
+    figure = "\nvramscope_pool_active_bytes{"
+    if figure not in agent.scrape_until(lambda scrape: figure in scrape, _WATCH_SECONDS):
+        raise Failed("the watched job sent no figures, so its speed would say nothing")

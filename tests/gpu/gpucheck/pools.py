@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,9 +12,9 @@ from .machine import Target
 from .processes import Child
 
 # The settings of `run` for a job that pauses until its figures have arrived.
-PROMPT = ("--job.interval=100ms", "--job.block-map-interval=200ms", "--job.debug")
-# A slow block map puts off the next one a hundred times as long.
-_PATIENCE_INTERVALS = 15
+FAST_SAMPLING = ("--job.interval=100ms", "--job.block-map-interval=200ms", "--job.debug")
+# After a block map the job waits 100 times its duration before the next, so figures can be late.
+_TIMEOUT_INTERVALS = 15
 _AVAILABLE = "vramscope_pressure_available_ratio"
 # The device's free memory is read at another moment. Every other figure is exact.
 _AVAILABLE_TOLERANCE = 0.02
@@ -92,14 +91,10 @@ def differences(scrape: str, wanted: Figures, target: Target) -> list[str]:
 
 def await_figures(context: Context, agent: Agent, name: str, wanted: Figures, target: Target) -> list[str]:
     """The job has paused, so its figures stand still. Gives what has not come right in time."""
-    until = time.monotonic() + max(_PATIENCE_INTERVALS * context.options.interval, 5)
-    while True:
-        scrape = agent.scrape()
-        problems = differences(scrape, wanted, target)
-        if not problems or time.monotonic() > until:
-            context.keep(f"{name}/metrics.prom", scrape)
-            return problems
-        context.clock.sleep(0.1)
+    seconds = max(_TIMEOUT_INTERVALS * context.options.interval, 5)
+    scrape = agent.scrape_until(lambda scrape: not differences(scrape, wanted, target), seconds)
+    context.keep(f"{name}/metrics.prom", scrape)
+    return differences(scrape, wanted, target)
 
 
 def complaints(job: Child) -> list[str]:

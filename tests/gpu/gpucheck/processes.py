@@ -44,13 +44,13 @@ class Clock:
     def left(self) -> float:
         return self.deadline - time.monotonic()
 
-    def wait(self, what: str, check: Callable[[], T | None], every: float = _POLL_SECONDS) -> T:
+    def wait(self, what: str, check: Callable[[], T | None]) -> T:
         while self.signal is None:
             if value := check():
                 return value
             if self.left() < 0:
                 raise OutOfTime(what)
-            time.sleep(every)
+            time.sleep(_POLL_SECONDS)
         raise Interrupted
 
     def sleep(self, seconds: float) -> None:
@@ -97,7 +97,7 @@ class Child:
             return True
         return os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
 
-    def wait_until(self, what: str, check: Callable[[], T | None], every: float = _POLL_SECONDS) -> T:
+    def wait_until(self, what: str, check: Callable[[], T | None]) -> T:
         """Fails at once if the program ends first."""
 
         def while_running() -> T | None:
@@ -108,7 +108,7 @@ class Child:
                 )
             return value
 
-        return self._clock.wait(what, while_running, every)
+        return self._clock.wait(what, while_running)
 
     def finish(self) -> int:
         """Waits for the end, and gives the exit status."""
