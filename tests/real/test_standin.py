@@ -9,15 +9,18 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
 
 import pynvml as nv
 import pytest
+import standin_session
+from standin_session import fails_with, fields
 from support import Scenario, build_standin, eventually, tool
-from support.nvml import bindings_on
 from support.standin import SOURCES
 
 MIB = 1 << 20
+ABSENT = "NOT_SUPPORTED"
+
+start = standin_session.start
 
 
 def real_header_flags():
@@ -61,26 +64,6 @@ def test_every_function_has_the_signature_of_nvml_h(tmp_path):
     assert build.returncode == 0, build.stderr
 
 
-@pytest.fixture
-def start(standin, tmp_path):
-    with ExitStack() as stack:
-
-        def start(text, library=standin):
-            scenario = Scenario(tmp_path / "scenario", text)
-            stack.enter_context(bindings_on(library, scenario))
-            nv.nvmlInit()
-            return scenario, nv.nvmlDeviceGetHandleByIndex(0)
-
-        yield start
-
-
-@contextmanager
-def fails_with(code):
-    with pytest.raises(nv.NVMLError) as caught:
-        yield
-    assert caught.value.value == code
-
-
 def test_memory_versions_differ_by_the_reserve(start):
     _, gpu = start("gpu 0 memory_total=100MiB memory_reserved=10MiB memory_used=30MiB")
     old, new = nv.nvmlDeviceGetMemoryInfo(gpu), nv.nvmlDeviceGetMemoryInfo(gpu, nv.nvmlMemory_v2)
@@ -99,12 +82,69 @@ def test_a_short_process_buffer_is_told_the_size_it_needs(start):
     assert memory == {pid: None if pid == 7 else 3 * MIB for pid in range(1, 41) if pid != 8}
 
 
-@pytest.mark.parametrize(("version", "known", "unknown"), [("580.82.07", 270, 252), ("580.65.06", 252, 270)])
-def test_fields_are_numbered_as_the_driver_version_does(start, version, known, unknown):
-    _, gpu = start(f"driver version={version}\ngpu 0 hw_thermal_violation=2s")
-    first, second = nv.nvmlDeviceGetFieldValues(gpu, [known, unknown])
-    assert (first.nvmlReturn, first.value.ullVal) == (nv.NVML_SUCCESS, 2_000_000_000)
-    assert second.nvmlReturn == nv.NVML_ERROR_NOT_SUPPORTED
+@pytest.mark.parametrize(
+    ("version", "sizes"),
+    [
+        ("470.256.02", [24, None]),
+        ("530.41.03", [24, 24]),
+        ("535.43.02", [24, 32]),
+        ("535.86.05", [24, 32]),
+        ("535.98", [24, None]),
+        ("535.104.05", [24, 24]),
+    ],
+)
+@pytest.mark.parametrize("kind", ["Compute", "Graphics", "MPSCompute"])
+def test_process_entries_are_as_wide_as_the_driver_version_has_them(start, version, sizes, kind):
+    _, gpu = start(f"driver version={version}\ngpu 0\nprocess 0 70001-70002 lists=compute,graphics,mps")
+    for suffix, size in zip(["v2", "v3"], sizes, strict=True):
+        count, words = ctypes.c_uint(2), (ctypes.c_uint * 16)()
+        status = nv.nvmlLib[f"nvmlDeviceGet{kind}RunningProcesses_{suffix}"](gpu, ctypes.byref(count), words)
+        if size is None:
+            assert status == nv.NVML_ERROR_FUNCTION_NOT_FOUND
+        else:
+            assert (status, words[0], words[size // 4]) == (nv.NVML_SUCCESS, 70001, 70002)
+
+
+@pytest.mark.parametrize(
+    ("version", "from_251", "from_269"),
+    [
+        ("565.77", [ABSENT] * 3, [ABSENT] * 3),
+        ("570.172.08", [1, 2, 0], [ABSENT] * 3),
+        ("575.51.02", [7, 8, 9], [ABSENT] * 3),
+        ("580.76.05", [7, 8, 9], [ABSENT] * 3),
+        ("580.82.07", [1, 2, 0], [7, 8, 9]),
+    ],
+)
+def test_fields_are_numbered_as_the_driver_version_does(start, version, from_251, from_269):
+    times = "sw_thermal_violation=7 hw_thermal_violation=8 power_brake_violation=9"
+    _, gpu = start(f"driver version={version}\ngpu 0 {times}")
+    assert fields(gpu, 251, 252, 253, 269, 270, 271) == from_251 + from_269
+
+
+def test_pcie_byte_counters_wrap_at_32_bits_unless_told(start):
+    scenario, gpu = start("gpu 0 pcie_tx=5GiB")
+    assert fields(gpu, nv.NVML_FI_DEV_PCIE_COUNT_TX_BYTES) == [1 << 30]
+    scenario.append("gpu 0 pcie_counter_bits=64")
+    assert fields(gpu, nv.NVML_FI_DEV_PCIE_COUNT_TX_BYTES) == [5 << 30]
+
+
+def test_a_call_or_a_field_may_be_deprecated(start):
+    _, gpu = start("gpu 0 memory_temperature=DEPRECATED\nfault 0 nvmlDeviceGetPowerUsage DEPRECATED")
+    assert fields(gpu, nv.NVML_FI_DEV_MEMORY_TEMP) == ["DEPRECATED"]
+    with fails_with(nv.NVML_ERROR_DEPRECATED):
+        nv.nvmlDeviceGetPowerUsage(gpu)
+
+
+def test_gpm_shares_keep_their_fractions_and_may_pass_100(start):
+    _, gpu = start("gpu 0 gpm_graphics=100.4 gpm_sm=101")
+    request = nv.c_nvmlGpmMetricsGet_t(version=nv.NVML_GPM_METRICS_GET_VERSION, numMetrics=2)
+    request.sample1 = nv.nvmlGpmSampleGet(gpu, nv.nvmlGpmSampleAlloc())
+    time.sleep(0.11)
+    request.sample2 = nv.nvmlGpmSampleGet(gpu, nv.nvmlGpmSampleAlloc())
+    request.metrics[0].metricId = nv.NVML_GPM_METRIC_GRAPHICS_UTIL
+    request.metrics[1].metricId = nv.NVML_GPM_METRIC_SM_UTIL
+    nv.nvmlGpmMetricsGet(request)
+    assert [metric.value for metric in request.metrics[:2]] == [100.4, 101]
 
 
 def test_link_traffic_is_per_link_unless_all_are_asked_for(start):

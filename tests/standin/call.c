@@ -1,7 +1,6 @@
 /* The library's state: the current scenario, the session, handles and injected faults. */
 #include "call.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +10,9 @@
 #include <unistd.h>
 
 /* Between two looks at the file a call makes no system call. */
-enum { RELOAD_INTERVAL_US = 5000, HANG_POLL_MS = 50 };
+enum { RELOAD_INTERVAL_US = 5000 };
+/* A sleep ends late by the kernel's timer slack and a wake-up, so a delay spins for its last part. */
+enum { SPIN_NS = 60000 };
 
 struct scenario *scenario;
 
@@ -21,7 +22,7 @@ static struct stat loaded_file;
 static uint64_t looked_at;
 static bool unreadable;
 static unsigned driver_major, driver_minor;
-static uint64_t in_flight[MAX_GPUS], open_calls;
+static uint64_t open_calls;
 
 static struct {
     unsigned references;
@@ -30,14 +31,15 @@ static struct {
     char library_version[80]; /* fixed by the first session, as a library on disk is */
 } session;
 
-static uint64_t microseconds(clockid_t clock) {
+static uint64_t nanoseconds(clockid_t clock) {
     struct timespec now;
     clock_gettime(clock, &now);
-    return now.tv_sec * 1000000ull + now.tv_nsec / 1000;
+    return now.tv_sec * NS_PER_SECOND + now.tv_nsec;
 }
 
-uint64_t monotonic_us(void) { return microseconds(CLOCK_MONOTONIC); }
-uint64_t wall_clock_us(void) { return microseconds(CLOCK_REALTIME); }
+uint64_t monotonic_ns(void) { return nanoseconds(CLOCK_MONOTONIC); }
+uint64_t monotonic_us(void) { return monotonic_ns() / 1000; }
+uint64_t wall_clock_us(void) { return nanoseconds(CLOCK_REALTIME) / 1000; }
 
 /* The caller may hide stderr, so the problem also goes to a file beside the scenario. */
 static void report_problem(const char *path, const char *problem) {
@@ -93,11 +95,21 @@ static void reload_if_due(void) {
     if (!scenario || monotonic_us() - looked_at >= RELOAD_INTERVAL_US) reload_now();
 }
 
-void wait_for_change(uint64_t milliseconds) {
-    uint64_t until = monotonic_us() + milliseconds * 1000;
-    struct timespec deadline = {until / 1000000, until % 1000000 * 1000};
-    pthread_cond_clockwait(&changed, &lock, CLOCK_MONOTONIC, &deadline);
+void wait_until(pthread_cond_t *signal, uint64_t deadline_ns) {
+    struct timespec deadline = {deadline_ns / NS_PER_SECOND, deadline_ns % NS_PER_SECOND};
+    pthread_cond_clockwait(signal, &lock, CLOCK_MONOTONIC, &deadline);
     reload_if_due();
+}
+
+void wait_for_change(uint64_t milliseconds) { wait_until(&changed, monotonic_ns() + milliseconds * NS_PER_MS); }
+
+static void delay(uint64_t duration_ns) {
+    if (duration_ns == 0) return;
+    uint64_t end = monotonic_ns() + duration_ns;
+    while (monotonic_ns() + SPIN_NS < end) wait_until(&changed, end - SPIN_NS);
+    pthread_mutex_unlock(&lock);
+    while (monotonic_ns() < end) {}
+    pthread_mutex_lock(&lock);
 }
 
 /* Leaves nothing behind after dlclose. At exit, other threads may still be inside a call. */
@@ -115,11 +127,13 @@ struct call begin_call(struct function *function) {
     pthread_mutex_lock(&lock);
     open_calls++;
     reload_if_due();
-    return (struct call){.function = function, .gpu_number = NO_GPU, .slot = NO_SLOT};
+    return (struct call){
+        .function = function, .gpu_number = NO_GPU, .slot = NO_SLOT, .turn = PTHREAD_COND_INITIALIZER,
+    };
 }
 
 void end_call(struct call *call) {
-    if (call->gpu_number != NO_GPU) in_flight[call->gpu_number]--;
+    leave_queue(call);
     open_calls--;
     pthread_mutex_unlock(&lock);
 }
@@ -139,10 +153,12 @@ static void crash(void) {
 nvmlReturn_t inject(struct call *call, int gpu_number) {
     call->gpu_number = gpu_number;
     count_call(call->function, gpu_number);
-    if (gpu_number != NO_GPU) note_in_flight(gpu_number, ++in_flight[gpu_number]);
+    join_queue(call);
+    wait_for_turn(call);
 
-    while (fault_of(call).kind == HANG) wait_for_change(HANG_POLL_MS);
+    while (fault_of(call).kind == HANG) wait_for_change(POLL_MS);
     struct fault fault = fault_of(call);
+    delay(fault.kind == DELAY ? fault.argument : scenario->latencies_ns[call->function - __start_functions]);
     switch (fault.kind) {
     case FAIL:
         return fault.argument;
@@ -156,9 +172,7 @@ nvmlReturn_t inject(struct call *call, int gpu_number) {
         printf("stand-in NVML: noise from %s\n", call->function->name);
         fflush(stdout);
         break;
-    case DELAY:
-        for (uint64_t now, end = monotonic_us() + fault.argument * 1000; (now = monotonic_us()) < end;)
-            wait_for_change((end - now + 999) / 1000);
+    default:
         break;
     }
     return NVML_SUCCESS;

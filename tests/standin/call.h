@@ -1,7 +1,12 @@
 /* What every exported function does around its answer: lock, reload, count, inject faults. */
 #pragma once
 
+#include <pthread.h>
+
 #include "scenario.h"
+
+/* How often a blocked call looks at the scenario file. */
+enum { POLL_MS = 50 };
 
 struct call {
     struct function *function;
@@ -9,6 +14,10 @@ struct call {
     struct gpu *gpu;
     struct device *device; /* the GPU itself, or the instance that the handle names */
     int slot;
+    bool racy;     /* of a kind that may be unsafe beside another such call */
+    bool overlaps; /* it is racy, and began while another racy call was in flight */
+    struct call *next;
+    pthread_cond_t turn;
 };
 
 /* Only valid inside a call, and replaced whenever the call waits. */
@@ -16,7 +25,7 @@ extern struct scenario *scenario;
 
 struct call begin_call(struct function *function);
 void end_call(struct call *call);
-/* Counts the call and applies its fault. */
+/* Counts the call, waits for its turn, and applies its latency and its fault. */
 nvmlReturn_t inject(struct call *call, int gpu_number);
 /* `inject`, for a call that needs an initialised library and, unless NO_GPU, that GPU. */
 nvmlReturn_t admit(struct call *call, int gpu_number);
@@ -26,6 +35,8 @@ nvmlDevice_t make_handle(int gpu_number, int slot);
 void reload_now(void);
 /* Lets other calls run until the scenario changes or the time is up. */
 void wait_for_change(uint64_t milliseconds);
+/* The same, until `signal` is given or the monotonic clock reaches the deadline. */
+void wait_until(pthread_cond_t *signal, uint64_t deadline_ns);
 nvmlReturn_t open_session(void);
 nvmlReturn_t close_session(void);
 nvmlReturn_t session_state(void);
@@ -33,6 +44,7 @@ nvmlReturn_t session_state(void);
 const char *library_version(void);
 bool driver_before(unsigned major, unsigned minor);
 
+uint64_t monotonic_ns(void);
 uint64_t monotonic_us(void);
 uint64_t wall_clock_us(void);
 nvmlReturn_t read_value(const struct device *device, enum key key, unsigned long long *out);
@@ -41,8 +53,14 @@ nvmlReturn_t read_uint(const struct device *device, enum key key, unsigned *out)
 uint64_t setting(const struct device *device, enum key key);
 nvmlReturn_t copy_text(const char *text, char *out, unsigned size);
 
+/* queue.c. A call that is not in the queue may leave it. */
+void join_queue(struct call *call);
+void wait_for_turn(struct call *call);
+void leave_queue(struct call *call);
+
 /* counters.c */
 void count_call(const struct function *function, int gpu_number);
+void count_overlap(int gpu_number);
 void note_in_flight(int gpu_number, uint64_t calls);
 void mark_held(bool held);
 void open_counters(const char *scenario_path);
@@ -68,7 +86,8 @@ bool has_nvlink5(const struct gpu *gpu);
     } while (0)
 #define REQUIRE(condition) TRY((condition) ? NVML_SUCCESS : NVML_ERROR_INVALID_ARGUMENT)
 #define SUPPORTED_IF(condition) TRY((condition) ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED)
-#define SINCE_DRIVER(major) TRY(driver_before(major, 0) ? NVML_ERROR_FUNCTION_NOT_FOUND : NVML_SUCCESS)
+#define EXPORTED_IF(condition) TRY((condition) ? NVML_SUCCESS : NVML_ERROR_FUNCTION_NOT_FOUND)
+#define SINCE_DRIVER(major) EXPORTED_IF(!driver_before(major, 0))
 
 /* Each of these declares `call` and holds the library's lock until the function returns. */
 #define BEGIN_CALL()                                                                               \
@@ -77,6 +96,11 @@ bool has_nvlink5(const struct gpu *gpu);
 #define SYSTEM_CALL() BEGIN_CALL(); TRY(admit(&call, NO_GPU))
 #define GPU_CALL(handle) BEGIN_CALL(); TRY(admit_handle(&call, handle, false))
 #define GPU_OR_INSTANCE_CALL(handle) BEGIN_CALL(); TRY(admit_handle(&call, handle, true))
+#define RACY_GPU_CALL(handle)                                                                      \
+    BEGIN_CALL();                                                                                  \
+    call.racy = true;                                                                              \
+    TRY(admit_handle(&call, handle, false));                                                       \
+    SUPPORTED_IF(!(call.overlaps && scenario->unsafe_overlap))
 
 /* Defines a function that gives one key of a GPU. */
 #define GETTER(name, type, key)                                                                    \

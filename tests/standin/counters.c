@@ -16,6 +16,7 @@ struct row {
 static struct table {
     struct row most_in_flight;
     struct row calls[MAX_FUNCTIONS];
+    struct row overlaps;
 } *table;
 static int descriptor = -1;
 
@@ -35,6 +36,7 @@ void open_counters(const char *scenario_path) {
     }
     table = memory;
     snprintf(table->most_in_flight.name, sizeof table->most_in_flight.name, "most_in_flight");
+    snprintf(table->overlaps.name, sizeof table->overlaps.name, "overlaps");
     for (ptrdiff_t i = 0; i < __stop_functions - __start_functions; i++)
         snprintf(table->calls[i].name, sizeof table->calls[i].name, "%s", __start_functions[i].name);
 }
@@ -50,6 +52,10 @@ void count_call(const struct function *function, int gpu_number) {
     if (!table) return;
     uint64_t *count = &table->calls[function - __start_functions].per_gpu[gpu_number];
     __atomic_fetch_add(count, 1, __ATOMIC_RELAXED);
+}
+
+void count_overlap(int gpu_number) {
+    if (table) __atomic_fetch_add(&table->overlaps.per_gpu[gpu_number], 1, __ATOMIC_RELAXED);
 }
 
 void note_in_flight(int gpu_number, uint64_t calls) {

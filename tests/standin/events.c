@@ -93,6 +93,7 @@ nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t handle, unsigned long long ty
 
 nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t handle, nvmlEventData_t *out, unsigned timeout_ms) {
     SYSTEM_CALL();
+    leave_queue(&call);
     uint64_t deadline = monotonic_us() + timeout_ms * 1000ull;
     for (;;) {
         struct set *set = *find(handle);

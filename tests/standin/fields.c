@@ -109,6 +109,9 @@ static const struct field {
     FIELD(POWER_MAX_LIMIT, U32, power, max_power_limit),
     FIELD(POWER_DEFAULT_LIMIT, U32, power, power_limit),
     FIELD(POWER_CURRENT_LIMIT, U32, power, power_limit),
+    {NVML_FI_PWR_SMOOTHING_ENABLED, U32, KEY_power_smoothing, plain},
+    {NVML_FI_PWR_SMOOTHING_PRIV_LVL, U32, KEY_power_smoothing_privilege, plain},
+    {NVML_FI_PWR_SMOOTHING_IMM_RAMP_DOWN_ENABLED, U32, KEY_power_smoothing_ramp_down, plain},
 
     FIELD(PCIE_REPLAY_COUNTER, U32, plain, pcie_replays),
     FIELD(PCIE_COUNT_TX_BYTES, U64, pcie_bytes, pcie_tx),
@@ -133,9 +136,12 @@ static const struct field {
     FIELD(NVLINK_COUNT_LINK_RECOVERY_EVENTS, U64, from_nvlink5, nvlink_recovery_errors),
 };
 
-/* Before 580.82, the fields that are now 269 to 273 came before those that are now 251 to 268. */
+/* What a field of the scenario's driver is numbered from 580.82 on, or 0 if that driver lacks it.
+ * 570 added 251 to 268. 575 put five fields before those, and 580.82 moved the five to the end. */
 static unsigned current_id(unsigned id) {
     if (id < 251 || id > 273 || !driver_before(580, 82)) return id;
+    if (driver_before(570, 0)) return 0;
+    if (driver_before(575, 0)) return id <= 268 ? id : 0;
     return id <= 255 ? id + 18 : id - 5;
 }
 
@@ -155,7 +161,7 @@ static nvmlReturn_t read_field(const struct gpu *gpu, nvmlFieldValue_t *out) {
 }
 
 nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t handle, int count, nvmlFieldValue_t *values) {
-    GPU_CALL(handle);
+    RACY_GPU_CALL(handle);
     REQUIRE(values && count > 0);
     long long now = wall_clock_us();
     for (nvmlFieldValue_t *value = values; value < values + count; value++) {

@@ -71,22 +71,22 @@ static nvmlReturn_t take_sample(const struct call *call, const struct device *de
     sample->gpu_instance = gpu_instance;
     for (size_t i = 0; i < COUNT(metrics); i++) {
         const struct value *value = &device->values[metrics[i].key];
-        double number = metrics[i].kind == PERCENT ? (int64_t)value->base : value->per_second / 1048576.0;
+        double number = metrics[i].kind == PERCENT ? value->real : value->per_second / 1048576.0;
         if (metrics[i].kind == RATE_OF_ALL_LINKS) number *= setting(device, KEY_nvlinks);
         bool links_of_instance = metrics[i].kind != PERCENT && gpu_instance != UINT_MAX;
         sample->readings[i].error = links_of_instance ? NVML_ERROR_NOT_SUPPORTED : value->error;
-        sample->readings[i].value = value->nan ? NAN : number;
+        sample->readings[i].value = isnan(value->real) ? NAN : number;
     }
     return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlGpmSampleGet(nvmlDevice_t handle, nvmlGpmSample_t sample) {
-    GPU_CALL(handle);
+    RACY_GPU_CALL(handle);
     return take_sample(&call, call.device, UINT_MAX, (struct sample *)sample);
 }
 
 nvmlReturn_t nvmlGpmMigSampleGet(nvmlDevice_t handle, unsigned gpu_instance, nvmlGpmSample_t sample) {
-    GPU_CALL(handle);
+    RACY_GPU_CALL(handle);
     SUPPORTED_IF(setting(call.device, KEY_mig));
     int slot = slot_of_gpu_instance(call.gpu, gpu_instance);
     REQUIRE(slot != NO_SLOT);

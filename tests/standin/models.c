@@ -7,10 +7,11 @@
     "encoder=0 decoder=0 pstate=0 clock_reasons=0 events=1 recovery_action=0 power_violation=0 "   \
     "thermal_violation=0 sync_boost_violation=0 board_limit_violation=0 "                          \
     "low_utilization_violation=0 reliability_violation=0 sw_thermal_violation=0 "                  \
-    "hw_thermal_violation=0 power_brake_violation=0 "
+    "hw_thermal_violation=0 power_brake_violation=0 "                                              \
+    "power_smoothing=1 power_smoothing_privilege=2 power_smoothing_ramp_down=0 "
 #define PCIE(generation, width)                                                                    \
     "pcie_generation=" #generation " max_pcie_generation=" #generation " pcie_width=" #width       \
-    " max_pcie_width=16 pcie_replays=0 pcie_tx=0+40MiB/s pcie_rx=0+160MiB/s pcie_counter_bits=64 "
+    " max_pcie_width=16 pcie_replays=0 pcie_tx=0+40MiB/s pcie_rx=0+160MiB/s pcie_counter_bits=32 "
 #define CLOCKS(prefix, sm, memory, video)                                                          \
     prefix "graphics_clock=" #sm " " prefix "sm_clock=" #sm " " prefix "memory_clock=" #memory     \
            " " prefix "video_clock=" #video " "

@@ -1,14 +1,24 @@
 /* The three process lists, and utilisation per process. */
 #include "call.h"
 
+/* What version 3 of the lists writes from 535.43 until 535.98. */
+struct wide_entry {
+    nvmlProcessInfo_t process;
+    unsigned long long protected_memory;
+};
+
 /* The instance that a process runs on, or NULL. */
 static const struct device *instance_of(const struct gpu *gpu, const struct process *process) {
     bool partitioned = process->slot != NO_SLOT && setting(&gpu->device, KEY_mig);
     return partitioned ? gpu->instances[process->slot] : NULL;
 }
 
-static nvmlReturn_t list_processes(const struct call *call, enum process_list list, unsigned *count,
-                                   nvmlProcessInfo_t *out) {
+static nvmlReturn_t list_processes(const struct call *call, enum process_list list, int version,
+                                   unsigned *count, nvmlProcessInfo_t *out) {
+    bool early_535 = !driver_before(535, 43) && driver_before(535, 104);
+    /* 535.98 withdrew version 3, and 535.104 brought it back with the entries of version 2. */
+    if (version == 3) EXPORTED_IF(early_535 ? driver_before(535, 98) : !driver_before(510, 0));
+    bool wide = version == 3 && early_535;
     const struct gpu *gpu = call->gpu;
     REQUIRE(count && (out || *count == 0));
     if (call->slot == NO_SLOT && setting(call->device, KEY_mig) && !scenario->privileged)
@@ -19,32 +29,33 @@ static nvmlReturn_t list_processes(const struct call *call, enum process_list li
         if (!(process->lists & list) || (call->slot != NO_SLOT && call->slot != process->slot)) continue;
         const struct device *instance = instance_of(gpu, process);
         if (process->slot != NO_SLOT && !instance) continue;
-        if (found < capacity)
-            out[found] = (nvmlProcessInfo_t){
-                .pid = process->pid,
-                .usedGpuMemory = process->memory,
-                .gpuInstanceId = instance ? setting(instance, KEY_gi) : UINT_MAX,
-                .computeInstanceId = instance ? setting(instance, KEY_ci) : UINT_MAX,
-            };
+        nvmlProcessInfo_t entry = {
+            .pid = process->pid,
+            .usedGpuMemory = process->memory,
+            .gpuInstanceId = instance ? setting(instance, KEY_gi) : UINT_MAX,
+            .computeInstanceId = instance ? setting(instance, KEY_ci) : UINT_MAX,
+        };
+        if (found < capacity) {
+            if (wide) ((struct wide_entry *)out)[found] = (struct wide_entry){entry, 0};
+            else out[found] = entry;
+        }
         found++;
     }
     *count = found;
     return found > capacity ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
 }
 
-/* Versions 2 and 3 have the same structure. */
-#define PROCESS_LIST(name, list, since)                                                            \
+#define PROCESS_LIST(name, list, version)                                                          \
     nvmlReturn_t name(nvmlDevice_t handle, unsigned *count, nvmlProcessInfo_t *out) {              \
         GPU_OR_INSTANCE_CALL(handle);                                                              \
-        SINCE_DRIVER(since);                                                                       \
-        return list_processes(&call, list, count, out);                                            \
+        return list_processes(&call, list, version, count, out);                                   \
     }
-PROCESS_LIST(nvmlDeviceGetComputeRunningProcesses_v2, COMPUTE, 0)
-PROCESS_LIST(nvmlDeviceGetGraphicsRunningProcesses_v2, GRAPHICS, 0)
-PROCESS_LIST(nvmlDeviceGetMPSComputeRunningProcesses_v2, MPS, 0)
-PROCESS_LIST(nvmlDeviceGetComputeRunningProcesses_v3, COMPUTE, 510)
-PROCESS_LIST(nvmlDeviceGetGraphicsRunningProcesses_v3, GRAPHICS, 510)
-PROCESS_LIST(nvmlDeviceGetMPSComputeRunningProcesses_v3, MPS, 510)
+PROCESS_LIST(nvmlDeviceGetComputeRunningProcesses_v2, COMPUTE, 2)
+PROCESS_LIST(nvmlDeviceGetGraphicsRunningProcesses_v2, GRAPHICS, 2)
+PROCESS_LIST(nvmlDeviceGetMPSComputeRunningProcesses_v2, MPS, 2)
+PROCESS_LIST(nvmlDeviceGetComputeRunningProcesses_v3, COMPUTE, 3)
+PROCESS_LIST(nvmlDeviceGetGraphicsRunningProcesses_v3, GRAPHICS, 3)
+PROCESS_LIST(nvmlDeviceGetMPSComputeRunningProcesses_v3, MPS, 3)
 
 nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t handle, nvmlProcessUtilizationSample_t *out,
                                              unsigned *count, unsigned long long last_seen) {

@@ -53,12 +53,22 @@ static void set_number(struct device *device, enum key key, uint64_t number) {
     device->values[key] = (struct value){.base = number};
 }
 
+static bool set_latencies(struct scenario *scenario, const char *profile) {
+    bool realistic = is(profile, "realistic");
+    for (ptrdiff_t i = 0; i < __stop_functions - __start_functions; i++)
+        scenario->latencies_ns[i] = realistic ? realistic_latency_ns(__start_functions[i].name) : 0;
+    return realistic || is(profile, "none");
+}
+
 static bool set_driver(void *target, const char *key, const char *text) {
     struct scenario *scenario = target;
     if (is(key, "version")) return set_text(scenario->version, sizeof scenario->version, text);
     if (is(key, "load")) return parse_number(text, &scenario->load);
     if (is(key, "clock")) return parse_value(text, &scenario->clock);
     if (is(key, "privileged")) return parse_number(text, &scenario->privileged);
+    if (is(key, "lock")) return parse_number(text, &scenario->lock);
+    if (is(key, "latency")) return set_latencies(scenario, text);
+    if (is(key, "unsafe_overlap")) return parse_number(text, &scenario->unsafe_overlap);
     return is(key, "reuse_mig_handles") && parse_number(text, &scenario->reuse_mig_handles);
 }
 
@@ -224,7 +234,7 @@ static bool parse_fault(const char *text, struct fault *fault) {
     }
     if (parse_error(text, &error)) *fault = (struct fault){FAIL, error};
     else if (parse_number(text, &number)) *fault = (struct fault){FAIL, number};
-    else if (strncmp(text, "delay=", 6) == 0 && parse_number(text + 6, &number) && number <= UINT16_MAX)
+    else if (strncmp(text, "delay=", 6) == 0 && parse_milliseconds(text + 6, &number))
         *fault = (struct fault){DELAY, number};
     else return false;
     return true;

@@ -14,6 +14,8 @@
 #endif
 
 #define COUNT(array) (sizeof(array) / sizeof(*(array)))
+#define NS_PER_MS 1000000ull
+#define NS_PER_SECOND 1000000000ull
 
 enum { MAX_GPUS = 16, NO_GPU = MAX_GPUS, MAX_INSTANCES = 7, NO_SLOT = -1, MAX_FUNCTIONS = 128 };
 
@@ -26,6 +28,7 @@ enum { MAX_GPUS = 16, NO_GPU = MAX_GPUS, MAX_INSTANCES = 7, NO_SLOT = -1, MAX_FU
     X(shutdown_temperature) X(slowdown_temperature) X(max_memory_temperature) X(max_temperature)   \
     X(shutdown_margin) X(slowdown_margin) X(max_memory_margin) X(max_margin)                       \
     X(power) X(power_limit) X(min_power_limit) X(max_power_limit) X(energy)                        \
+    X(power_smoothing) X(power_smoothing_privilege) X(power_smoothing_ramp_down)                   \
     X(graphics_clock) X(sm_clock) X(memory_clock) X(video_clock)                                   \
     X(max_graphics_clock) X(max_sm_clock) X(max_memory_clock) X(max_video_clock)                   \
     X(pstate) X(fans) X(fan_speed) X(clock_reasons)                                                \
@@ -56,8 +59,8 @@ enum key {
 /* A number that may grow with time, or the error that reading it gives. */
 struct value {
     uint64_t base, per_second;
+    double real; /* the base before rounding, without its unit; may be NaN */
     nvmlReturn_t error;
-    bool nan;
 };
 
 /* A GPU or one of its MIG instances. */
@@ -86,8 +89,8 @@ struct gpu {
 enum fault_kind { HEALTHY, FAIL, HANG, STUCK, CRASH, PRINT, DELAY };
 
 struct fault {
-    uint16_t kind;
-    uint16_t argument; /* an error code, or milliseconds */
+    enum fault_kind kind;
+    uint64_t argument; /* an error code, or nanoseconds */
 };
 
 struct xid {
@@ -96,7 +99,8 @@ struct xid {
 
 struct scenario {
     char version[80];
-    uint64_t load, privileged, reuse_mig_handles;
+    uint64_t load, privileged, reuse_mig_handles, lock, unsafe_overlap;
+    uint64_t latencies_ns[MAX_FUNCTIONS];
     struct value clock;
     struct gpu *gpus[MAX_GPUS];
     struct fault faults[MAX_GPUS + 1][MAX_FUNCTIONS];
@@ -111,12 +115,16 @@ void free_scenario(struct scenario *scenario);
 /* words.c */
 char *next_word(char **rest);
 bool parse_number(const char *text, uint64_t *number);
+bool parse_milliseconds(const char *text, uint64_t *nanoseconds);
 bool parse_range(const char *text, unsigned *first, unsigned *last);
 bool parse_error(const char *text, nvmlReturn_t *error);
 bool parse_value(const char *text, struct value *value);
 
 /* models.c: the settings of a model, or NULL. */
 const char *model_settings(const char *model);
+
+/* latencies.c */
+uint64_t realistic_latency_ns(const char *function);
 
 /* Every exported function puts one of these in a linker section, which makes a table of them. */
 struct function {

@@ -103,6 +103,14 @@ bool parse_number(const char *text, uint64_t *number) {
     return end && *end == '\0';
 }
 
+bool parse_milliseconds(const char *text, uint64_t *nanoseconds) {
+    char *end;
+    double milliseconds = strtod(text, &end);
+    if (!isdigit((unsigned char)*text) || *end != '\0' || milliseconds > UINT32_MAX) return false;
+    *nanoseconds = milliseconds * NS_PER_MS + 0.5;
+    return true;
+}
+
 bool parse_range(const char *text, unsigned *first, unsigned *last) {
     if (!text || !isdigit((unsigned char)*text)) return false;
     char *end;
@@ -112,8 +120,8 @@ bool parse_range(const char *text, unsigned *first, unsigned *last) {
 }
 
 bool parse_value(const char *text, struct value *value) {
-    *value = (struct value){.nan = strcmp(text, "nan") == 0};
-    if (value->nan || parse_error(text, &value->error)) return true;
+    *value = (struct value){.real = strtod(text, NULL)};
+    if (strcmp(text, "nan") == 0 || parse_error(text, &value->error)) return true;
     const char *end = scan_number(text, &value->base);
     if (!end || *end != '+') return end && *end == '\0';
     end = scan_number(end + 1, &value->per_second);
