@@ -252,7 +252,21 @@ def test_a_crash_is_a_segmentation_fault(standin, tmp_path):
     assert run.returncode == -signal.SIGSEGV
 
 
-@pytest.mark.parametrize("line", ["gpu 0 temprature=3", "fault 0 nvmlTypo hang", "process 1 5", "gpu 16"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "gpu 0 temprature=3",
+        "fault 0 nvmlTypo hang",
+        "process 1 5",
+        "gpu 16",
+        "fault 0 * delay=1s",
+        "driver latency=slow",
+        "link 0 36 nvlink_state=0",
+        "link 0 1 power=3",
+        "gpu 0 nvlink_symbol_ber=16e-3",
+        "gpu 0 fabric_cluster=12",
+    ],
+)
 def test_a_bad_line_is_named_and_fails_every_call(start, line):
     scenario, gpu = start("gpu 0")
     scenario.append(line)

@@ -251,8 +251,7 @@ nvmlReturn_t admit_handle(struct call *call, nvmlDevice_t handle, bool may_be_in
     return NVML_SUCCESS;
 }
 
-nvmlReturn_t read_value(const struct device *device, enum key key, unsigned long long *out) {
-    const struct value *value = &device->values[key];
+nvmlReturn_t evaluate(const struct value *value, unsigned long long *out) {
     TRY(value->error);
     REQUIRE(out);
     *out = value->base;
@@ -264,10 +263,21 @@ nvmlReturn_t read_value(const struct device *device, enum key key, unsigned long
     return NVML_SUCCESS;
 }
 
+nvmlReturn_t read_value(const struct device *device, enum key key, unsigned long long *out) {
+    return evaluate(&device->values[key], out);
+}
+
 nvmlReturn_t read_uint(const struct device *device, enum key key, unsigned *out) {
     unsigned long long number;
     REQUIRE(out);
     TRY(read_value(device, key, &number));
+    *out = number;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t read_byte(const struct device *device, enum key key, unsigned char *out) {
+    unsigned number;
+    TRY(read_uint(device, key, &number));
     *out = number;
     return NVML_SUCCESS;
 }

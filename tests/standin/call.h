@@ -47,8 +47,10 @@ bool driver_before(unsigned major, unsigned minor);
 uint64_t monotonic_ns(void);
 uint64_t monotonic_us(void);
 uint64_t wall_clock_us(void);
+nvmlReturn_t evaluate(const struct value *value, unsigned long long *out);
 nvmlReturn_t read_value(const struct device *device, enum key key, unsigned long long *out);
 nvmlReturn_t read_uint(const struct device *device, enum key key, unsigned *out);
+nvmlReturn_t read_byte(const struct device *device, enum key key, unsigned char *out);
 /* The value where it has one, else 0: for switches and counts that shape other answers. */
 uint64_t setting(const struct device *device, enum key key);
 nvmlReturn_t copy_text(const char *text, char *out, unsigned size);
@@ -76,7 +78,9 @@ int slot_of_gpu_instance(const struct gpu *gpu, unsigned id);
 nvmlReturn_t read_ecc(const struct gpu *gpu, enum key key, unsigned long long *out);
 nvmlReturn_t read_remap(const struct gpu *gpu, enum key key, unsigned long long *out);
 nvmlReturn_t check_link(const struct gpu *gpu, unsigned link);
-bool link_is_up(const struct gpu *gpu, unsigned link);
+/* The link's own value, or else its GPU's. */
+nvmlReturn_t read_link(const struct gpu *gpu, enum key key, unsigned link, unsigned long long *out);
+nvmlReturn_t read_link_state(const struct gpu *gpu, unsigned link, unsigned long long *out);
 bool has_nvlink5(const struct gpu *gpu);
 
 #define TRY(expression)                                                                            \
@@ -86,6 +90,7 @@ bool has_nvlink5(const struct gpu *gpu);
     } while (0)
 #define REQUIRE(condition) TRY((condition) ? NVML_SUCCESS : NVML_ERROR_INVALID_ARGUMENT)
 #define SUPPORTED_IF(condition) TRY((condition) ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED)
+#define KNOWN_VERSION_IF(condition) TRY((condition) ? NVML_SUCCESS : NVML_ERROR_ARGUMENT_VERSION_MISMATCH)
 #define EXPORTED_IF(condition) TRY((condition) ? NVML_SUCCESS : NVML_ERROR_FUNCTION_NOT_FOUND)
 #define SINCE_DRIVER(major) EXPORTED_IF(!driver_before(major, 0))
 

@@ -40,7 +40,7 @@ nvmlReturn_t nvmlGpmQueryDeviceSupport(nvmlDevice_t handle, nvmlGpmSupport_t *su
     GPU_OR_INSTANCE_CALL(handle);
     SINCE_DRIVER(520);
     REQUIRE(support);
-    if (support->version != NVML_GPM_SUPPORT_VERSION) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    KNOWN_VERSION_IF(support->version == NVML_GPM_SUPPORT_VERSION);
     support->isSupportedDevice = setting(call.device, KEY_gpm);
     return NVML_SUCCESS;
 }
@@ -96,7 +96,7 @@ nvmlReturn_t nvmlGpmMigSampleGet(nvmlDevice_t handle, unsigned gpu_instance, nvm
 nvmlReturn_t nvmlGpmMetricsGet(nvmlGpmMetricsGet_t *request) {
     SYSTEM_CALL();
     REQUIRE(request);
-    if (request->version != NVML_GPM_METRICS_GET_VERSION) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    KNOWN_VERSION_IF(request->version == NVML_GPM_METRICS_GET_VERSION);
     const struct sample *first = (struct sample *)request->sample1, *second = (struct sample *)request->sample2;
     REQUIRE(first && second && first->taken_at && second->taken_at);
     REQUIRE(first->gpu_number == second->gpu_number && first->gpu_instance == second->gpu_instance);

@@ -1,4 +1,4 @@
-/* ECC counts, remapped rows and retired pages. */
+/* ECC counts, remapped rows, retired pages and repairs. */
 #include "call.h"
 
 nvmlReturn_t read_ecc(const struct gpu *gpu, enum key key, unsigned long long *out) {
@@ -30,7 +30,39 @@ nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t handle, nvmlMemoryErrorTyp
     return count_errors(call.gpu, type, counter, count);
 }
 
-/* Every error of a scenario is in DRAM. */
+static nvmlReturn_t read_sram(const struct gpu *gpu, nvmlEccSramErrorStatus_v1_t *out) {
+    *out = (nvmlEccSramErrorStatus_v1_t){.version = nvmlEccSramErrorStatus_v1};
+    TRY(read_ecc(gpu, KEY_sram_corrected, &out->volatileCor));
+    TRY(read_ecc(gpu, KEY_sram_parity, &out->volatileUncParity));
+    TRY(read_ecc(gpu, KEY_sram_secded, &out->volatileUncSecDed));
+    TRY(read_ecc(gpu, KEY_sram_corrected_lifetime, &out->aggregateCor));
+    TRY(read_ecc(gpu, KEY_sram_parity_lifetime, &out->aggregateUncParity));
+    TRY(read_ecc(gpu, KEY_sram_secded_lifetime, &out->aggregateUncSecDed));
+    out->aggregateUncBucketSm = out->aggregateUncParity + out->aggregateUncSecDed;
+    return read_uint(&gpu->device, KEY_sram_threshold_exceeded, &out->bThresholdExceeded);
+}
+
+nvmlReturn_t nvmlDeviceGetSramEccErrorStatus(nvmlDevice_t handle, nvmlEccSramErrorStatus_v1_t *out) {
+    GPU_CALL(handle);
+    /* 535 got it after 545 had branched off. */
+    EXPORTED_IF(!driver_before(550, 0) || (!driver_before(535, 161) && driver_before(536, 0)));
+    REQUIRE(out);
+    KNOWN_VERSION_IF(out->version == nvmlEccSramErrorStatus_v1);
+    TRY(read_sram(call.gpu, out));
+    return scenario->privileged ? NVML_SUCCESS : NVML_ERROR_NO_PERMISSION;
+}
+
+static unsigned long long sram_errors(const struct gpu *gpu, nvmlMemoryErrorType_t type,
+                                      nvmlEccCounterType_t counter) {
+    nvmlEccSramErrorStatus_v1_t sram;
+    if (read_sram(gpu, &sram) != NVML_SUCCESS) return 0;
+    bool lifetime = counter == NVML_AGGREGATE_ECC;
+    if (type == NVML_MEMORY_ERROR_TYPE_CORRECTED) return lifetime ? sram.aggregateCor : sram.volatileCor;
+    return lifetime ? sram.aggregateUncParity + sram.aggregateUncSecDed
+                    : sram.volatileUncParity + sram.volatileUncSecDed;
+}
+
+/* The `ecc_` keys are both the totals and the counts for DRAM. */
 nvmlReturn_t nvmlDeviceGetMemoryErrorCounter(nvmlDevice_t handle, nvmlMemoryErrorType_t type,
                                              nvmlEccCounterType_t counter, nvmlMemoryLocation_t location,
                                              unsigned long long *count) {
@@ -39,7 +71,7 @@ nvmlReturn_t nvmlDeviceGetMemoryErrorCounter(nvmlDevice_t handle, nvmlMemoryErro
     SUPPORTED_IF(location == NVML_MEMORY_LOCATION_DRAM || location == NVML_MEMORY_LOCATION_SRAM);
     SUPPORTED_IF(counter != NVML_VOLATILE_ECC || !setting(call.device, KEY_mig));
     TRY(count_errors(call.gpu, type, counter, count));
-    if (location == NVML_MEMORY_LOCATION_SRAM) *count = 0;
+    if (location == NVML_MEMORY_LOCATION_SRAM) *count = sram_errors(call.gpu, type, counter);
     return NVML_SUCCESS;
 }
 
@@ -83,3 +115,19 @@ nvmlReturn_t nvmlDeviceGetRetiredPages_v2(nvmlDevice_t handle, nvmlPageRetiremen
 }
 
 GETTER(nvmlDeviceGetRetiredPagesPendingStatus, nvmlEnableState_t, retired_pending)
+
+nvmlReturn_t nvmlDeviceGetRepairStatus(nvmlDevice_t handle, nvmlRepairStatus_v1_t *out) {
+    GPU_CALL(handle);
+    SINCE_DRIVER(580);
+    REQUIRE(out);
+    KNOWN_VERSION_IF(out->version == nvmlRepairStatus_v1);
+    TRY(read_uint(call.device, KEY_channel_repair_pending, &out->bChannelRepairPending));
+    return read_uint(call.device, KEY_tpc_repair_pending, &out->bTpcRepairPending);
+}
+
+nvmlReturn_t nvmlDeviceGetUnrepairableMemoryFlag_v1(nvmlDevice_t handle, nvmlUnrepairableMemoryStatus_v1_t *out) {
+    GPU_CALL(handle);
+    EXPORTED_IF(!driver_before(580, 159));
+    REQUIRE(out);
+    return read_uint(call.device, KEY_unrepairable_memory, &out->bUnrepairableMemory);
+}

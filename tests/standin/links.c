@@ -20,13 +20,24 @@ nvmlReturn_t nvmlDeviceGetPcieThroughput(nvmlDevice_t handle, nvmlPcieUtilCounte
 }
 
 nvmlReturn_t check_link(const struct gpu *gpu, unsigned link) {
-    REQUIRE(link < NVML_NVLINK_MAX_LINKS);
+    REQUIRE(link < (driver_before(610, 0) ? NVML_NVLINK_MAX_LINKS : MAX_LINKS));
     SUPPORTED_IF(link < setting(&gpu->device, KEY_nvlinks));
     return NVML_SUCCESS;
 }
 
-bool link_is_up(const struct gpu *gpu, unsigned link) {
-    return !(setting(&gpu->device, KEY_nvlinks_down) >> link & 1);
+nvmlReturn_t read_link(const struct gpu *gpu, enum key key, unsigned link, unsigned long long *out) {
+    for (size_t i = gpu->link_value_count; i-- > 0;) {
+        const struct link_value *own = &gpu->link_values[i];
+        if (own->link == link && own->key == key) return evaluate(&own->value, out);
+    }
+    return read_value(&gpu->device, key, out);
+}
+
+nvmlReturn_t read_link_state(const struct gpu *gpu, unsigned link, unsigned long long *out) {
+    TRY(check_link(gpu, link));
+    TRY(read_link(gpu, KEY_nvlink_state, link, out));
+    if (setting(&gpu->device, KEY_nvlinks_down) >> link & 1) *out = NVML_NVLINK_STATE_INACTIVE;
+    return NVML_SUCCESS;
 }
 
 bool has_nvlink5(const struct gpu *gpu) {
@@ -36,15 +47,20 @@ bool has_nvlink5(const struct gpu *gpu) {
 nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t handle, unsigned link, nvmlEnableState_t *state) {
     GPU_CALL(handle);
     REQUIRE(state);
-    TRY(check_link(call.gpu, link));
-    *state = link_is_up(call.gpu, link) ? NVML_FEATURE_ENABLED : NVML_FEATURE_DISABLED;
+    unsigned long long number;
+    TRY(read_link_state(call.gpu, link, &number));
+    *state = number == NVML_NVLINK_STATE_INACTIVE ? NVML_FEATURE_DISABLED : NVML_FEATURE_ENABLED;
     return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetNvLinkVersion(nvmlDevice_t handle, unsigned link, unsigned *version) {
     GPU_CALL(handle);
+    REQUIRE(version);
     TRY(check_link(call.gpu, link));
-    return read_uint(call.device, KEY_nvlink_version, version);
+    unsigned long long number;
+    TRY(read_link(call.gpu, KEY_nvlink_version, link, &number));
+    *version = number;
+    return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetNvLinkErrorCounter(nvmlDevice_t handle, unsigned link,
@@ -53,7 +69,7 @@ nvmlReturn_t nvmlDeviceGetNvLinkErrorCounter(nvmlDevice_t handle, unsigned link,
     REQUIRE(counter <= NVML_NVLINK_ERROR_DL_ECC_DATA);
     TRY(check_link(call.gpu, link));
     SUPPORTED_IF(!has_nvlink5(call.gpu));
-    return read_value(call.device, KEY_nvlink_replay_errors + counter, count);
+    return read_link(call.gpu, KEY_nvlink_replay_errors + counter, link, count);
 }
 
 /* Every link ends in one of four switches. */

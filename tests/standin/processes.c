@@ -57,23 +57,43 @@ PROCESS_LIST(nvmlDeviceGetComputeRunningProcesses_v3, COMPUTE, 3)
 PROCESS_LIST(nvmlDeviceGetGraphicsRunningProcesses_v3, GRAPHICS, 3)
 PROCESS_LIST(nvmlDeviceGetMPSComputeRunningProcesses_v3, MPS, 3)
 
-nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t handle, nvmlProcessUtilizationSample_t *out,
-                                             unsigned *count, unsigned long long last_seen) {
-    GPU_CALL(handle);
-    REQUIRE(count);
-    SUPPORTED_IF(!setting(call.device, KEY_mig));
+/* Fills whichever of the two arrays is given. */
+static nvmlReturn_t list_utilization(const struct gpu *gpu, unsigned long long last_seen, unsigned *count,
+                                     nvmlProcessUtilizationSample_t *old, nvmlProcessUtilizationInfo_v1_t *new) {
+    SUPPORTED_IF(!setting(&gpu->device, KEY_mig));
     uint64_t now = wall_clock_us();
-    unsigned capacity = out ? *count : 0, found = 0;
-    for (size_t i = 0; now > last_seen && i < call.gpu->process_count; i++) {
-        const struct process *p = &call.gpu->processes[i];
+    unsigned capacity = old || new ? *count : 0, found = 0;
+    for (size_t i = 0; now > last_seen && i < gpu->process_count; i++) {
+        const struct process *p = &gpu->processes[i];
         if (!p->lists || !(p->sm | p->memory_utilization | p->encoder | p->decoder)) continue;
-        if (found < capacity)
-            out[found] = (nvmlProcessUtilizationSample_t){
+        if (old && found < capacity)
+            old[found] = (nvmlProcessUtilizationSample_t){
                 p->pid, now, p->sm, p->memory_utilization, p->encoder, p->decoder,
+            };
+        if (new && found < capacity)
+            new[found] = (nvmlProcessUtilizationInfo_v1_t){
+                now, p->pid, p->sm, p->memory_utilization, p->encoder, p->decoder, 0, 0,
             };
         found++;
     }
     *count = found;
     if (found == 0) return NVML_ERROR_NOT_FOUND;
     return found > capacity ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t handle, nvmlProcessUtilizationSample_t *out,
+                                             unsigned *count, unsigned long long last_seen) {
+    GPU_CALL(handle);
+    REQUIRE(count);
+    TRY(call.device->values[KEY_old_process_utilization].error);
+    SUPPORTED_IF(setting(call.device, KEY_old_process_utilization));
+    return list_utilization(call.gpu, last_seen, count, out, NULL);
+}
+
+nvmlReturn_t nvmlDeviceGetProcessesUtilizationInfo(nvmlDevice_t handle, nvmlProcessesUtilizationInfo_v1_t *out) {
+    GPU_CALL(handle);
+    SINCE_DRIVER(550);
+    REQUIRE(out);
+    KNOWN_VERSION_IF(out->version == nvmlProcessesUtilizationInfo_v1);
+    return list_utilization(call.gpu, out->lastSeenTimeStamp, &out->processSamplesCount, NULL, out->procUtilArray);
 }

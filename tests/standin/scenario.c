@@ -12,6 +12,13 @@ static const char *const key_names[] = {
 #undef X
 };
 
+static const char *const text_names[] = {
+    [TEXT_serial] = "serial",
+    [TEXT_vbios] = "vbios",
+    [TEXT_chassis_serial] = "chassis_serial",
+    [TEXT_fabric_cluster] = "fabric_cluster",
+};
+
 static bool is(const char *word, const char *expected) { return word && strcmp(word, expected) == 0; }
 
 static void *allocated(void *memory) {
@@ -72,27 +79,63 @@ static bool set_driver(void *target, const char *key, const char *text) {
     return is(key, "reuse_mig_handles") && parse_number(text, &scenario->reuse_mig_handles);
 }
 
+/* KEY_COUNT if there is none of that name. */
+static enum key find_key(const char *name) {
+    enum key key = 0;
+    while (key < KEY_COUNT && !is(name, key_names[key])) key++;
+    return key;
+}
+
+static bool set_value(struct value *value, enum key key, const char *text) {
+    bool is_rate = key == KEY_nvlink_effective_ber || key == KEY_nvlink_symbol_ber;
+    return (is_rate ? parse_error_rate : parse_value)(text, value);
+}
+
 static bool set_device(struct device *device, const char *key, const char *text) {
     if (is(key, "name")) return set_text(device->name, sizeof device->name, text);
     if (is(key, "uuid")) return set_text(device->uuid, sizeof device->uuid, text);
+    enum key found = find_key(key);
+    return found != KEY_COUNT && set_value(&device->values[found], found, text);
+}
+
+static void reset_readings(struct gpu *gpu) {
     for (size_t i = 0; i < KEY_COUNT; i++)
-        if (is(key, key_names[i])) return parse_value(text, &device->values[i]);
-    return false;
+        if (i != KEY_minor) gpu->device.values[i] = (struct value){.error = NVML_ERROR_NOT_SUPPORTED};
+    for (size_t i = 0; i < TEXT_COUNT; i++) gpu->texts[i] = (struct text){.error = NVML_ERROR_NOT_SUPPORTED};
+    gpu->link_value_count = 0;
+    gpu->texts[TEXT_serial].error = NVML_SUCCESS;
+    sprintf(gpu->texts[TEXT_serial].characters, "%013u", gpu->number + 1);
+    set_number(&gpu->device, KEY_module_id, gpu->number + 1);
+}
+
+static void forget_link_values(struct gpu *gpu, enum key key) {
+    size_t kept = 0;
+    for (size_t i = 0; i < gpu->link_value_count; i++)
+        if (gpu->link_values[i].key != key) gpu->link_values[kept++] = gpu->link_values[i];
+    gpu->link_value_count = kept;
 }
 
 static bool set_gpu(void *target, const char *key, const char *text) {
     struct gpu *gpu = target;
     if (is(key, "pci")) return sscanf(text, "%x:%x:%x", &gpu->domain, &gpu->bus, &gpu->pci_device) == 3;
-    if (!is(key, "model")) return set_device(&gpu->device, key, text);
-    const char *settings = model_settings(text);
-    for (size_t i = 0; i < KEY_COUNT; i++)
-        if (i != KEY_minor) gpu->device.values[i] = (struct value){.error = NVML_ERROR_NOT_SUPPORTED};
-    return settings && apply_settings(settings, set_gpu, gpu);
+    if (is(key, "model")) {
+        const char *settings = model_settings(text);
+        reset_readings(gpu);
+        return settings && apply_settings(settings, set_gpu, gpu);
+    }
+    for (size_t i = 0; i < TEXT_COUNT; i++) {
+        if (!is(key, text_names[i])) continue;
+        return parse_text(text, &gpu->texts[i]) &&
+               (i != TEXT_fabric_cluster || gpu->texts[i].error || is_uuid(text));
+    }
+    if (gpu->link_value_count) forget_link_values(gpu, find_key(key));
+    return set_device(&gpu->device, key, text);
 }
 
 static void free_gpu(struct gpu *gpu) {
     if (!gpu) return;
     for (int slot = 0; slot < MAX_INSTANCES; slot++) free(gpu->instances[slot]);
+    free(gpu->link_values);
     free(gpu->processes);
     free(gpu);
 }
@@ -106,12 +149,36 @@ static bool gpu_line(struct scenario *scenario, unsigned number, char *words) {
     }
     if (!*gpu) {
         *gpu = allocated(calloc(1, sizeof **gpu));
+        (*gpu)->number = number;
         (*gpu)->bus = 0x0a + 0x10 * number;
         sprintf((*gpu)->device.uuid, "GPU-%08x-0000-0000-0000-000000000000", number);
         set_number(&(*gpu)->device, KEY_minor, number);
         set_gpu(*gpu, "model", "h100");
     }
     return apply_settings(words, set_gpu, *gpu);
+}
+
+struct links_of {
+    struct gpu *gpu;
+    unsigned first, last;
+};
+
+static bool set_links(void *target, const char *key, const char *text) {
+    struct links_of *of = target;
+    struct gpu *gpu = of->gpu;
+    struct link_value own = {.key = find_key(key)};
+    bool by_link = fnmatch("nvlink_*", key, 0) == 0 || fnmatch("c2c_*", key, 0) == 0;
+    if (!by_link || own.key == KEY_c2c_links || own.key == KEY_COUNT) return false;
+    if (!set_value(&own.value, own.key, text)) return false;
+    gpu->link_values = allocated(reallocarray(gpu->link_values, gpu->link_value_count + MAX_LINKS, sizeof own));
+    for (own.link = of->first; own.link <= of->last; own.link++) gpu->link_values[gpu->link_value_count++] = own;
+    return true;
+}
+
+static bool link_line(struct gpu *gpu, char *words) {
+    struct links_of of = {.gpu = gpu};
+    return parse_range(next_word(&words), &of.first, &of.last) && of.last < MAX_LINKS &&
+           apply_settings(words, set_links, &of);
 }
 
 struct instance_of {
@@ -260,6 +327,7 @@ static bool line_for_gpu(struct scenario *scenario, const char *verb, unsigned n
     struct gpu *gpu = scenario->gpus[number];
     if (!gpu) return false;
     if (is(verb, "mig")) return mig_line(gpu, number, words);
+    if (is(verb, "link")) return link_line(gpu, words);
     if (is(verb, "process")) return process_line(gpu, words);
     return is(verb, "xid") && xid_line(scenario, number, words);
 }

@@ -28,7 +28,7 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t handle, nvmlMemory_v2_t *ou
     GPU_OR_INSTANCE_CALL(handle);
     SINCE_DRIVER(510);
     REQUIRE(out);
-    if (out->version != nvmlMemory_v2) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    KNOWN_VERSION_IF(out->version == nvmlMemory_v2);
     return read_memory(&call, out);
 }
 
@@ -70,7 +70,7 @@ nvmlReturn_t nvmlDeviceGetTemperatureV(nvmlDevice_t handle, nvmlTemperature_t *o
     GPU_CALL(handle);
     SINCE_DRIVER(565);
     REQUIRE(out && out->sensorType == NVML_TEMPERATURE_GPU);
-    if (out->version != nvmlTemperature_v1) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    KNOWN_VERSION_IF(out->version == nvmlTemperature_v1);
     return read_uint(call.device, KEY_temperature, (unsigned *)&out->temperature);
 }
 
@@ -78,7 +78,7 @@ nvmlReturn_t nvmlDeviceGetMarginTemperature(nvmlDevice_t handle, nvmlMarginTempe
     GPU_CALL(handle);
     SINCE_DRIVER(570);
     REQUIRE(out);
-    if (out->version != nvmlMarginTemperature_v1) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    KNOWN_VERSION_IF(out->version == nvmlMarginTemperature_v1);
     return read_uint(call.device, KEY_temperature_margin, (unsigned *)&out->marginTemperature);
 }
 

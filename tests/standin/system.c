@@ -129,18 +129,6 @@ nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t handle, char *name, unsigned size) {
     return copy_text(call.device->name, name, size);
 }
 
-nvmlReturn_t nvmlDeviceGetVbiosVersion(nvmlDevice_t handle, char *version, unsigned size) {
-    GPU_CALL(handle);
-    return copy_text("96.00.A5.00.01", version, size);
-}
-
-nvmlReturn_t nvmlDeviceGetSerial(nvmlDevice_t handle, char *serial, unsigned size) {
-    GPU_CALL(handle);
-    char text[16];
-    snprintf(text, sizeof text, "%013d", call.gpu_number + 1);
-    return copy_text(text, serial, size);
-}
-
 nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t handle, nvmlPciInfo_t *pci) {
     GPU_OR_INSTANCE_CALL(handle);
     REQUIRE(pci);

@@ -1,5 +1,6 @@
 /* The words of a scenario line: numbers, ranges, values and NVML's errors. */
 #include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -126,4 +127,26 @@ bool parse_value(const char *text, struct value *value) {
     if (!end || *end != '+') return end && *end == '\0';
     end = scan_number(end + 1, &value->per_second);
     return end && strcmp(end, "/s") == 0;
+}
+
+/* A bit error rate as nvidia-smi prints it, such as 3e-12, packed as NVML packs it. */
+bool parse_error_rate(const char *text, struct value *value) {
+    if (!strstr(text, "e-")) return parse_value(text, value);
+    unsigned mantissa, exponent;
+    char more;
+    if (sscanf(text, "%ue-%u%c", &mantissa, &exponent, &more) != 2) return false;
+    *value = (struct value){.base = mantissa << NVML_NVLINK_BER_MANTISSA_SHIFT | exponent};
+    return mantissa <= NVML_NVLINK_BER_MANTISSA_WIDTH && exponent <= NVML_NVLINK_BER_EXP_WIDTH;
+}
+
+bool parse_text(const char *word, struct text *text) {
+    *text = (struct text){0};
+    if (parse_error(word, &text->error)) return true;
+    return (size_t)snprintf(text->characters, sizeof text->characters, "%s", word) < sizeof text->characters;
+}
+
+bool is_uuid(const char *text) {
+    for (const char *shape = "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx"; *shape; shape++, text++)
+        if (*shape == '-' ? *text != '-' : !isxdigit((unsigned char)*text)) return false;
+    return *text == '\0';
 }

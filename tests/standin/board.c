@@ -1,0 +1,33 @@
+/* What a technician needs to find a board: its serial number, its VBIOS and its place in a rack. */
+#include <string.h>
+
+#include "call.h"
+
+#define TEXT_GETTER(name, key)                                                                     \
+    nvmlReturn_t name(nvmlDevice_t handle, char *out, unsigned size) {                             \
+        GPU_CALL(handle);                                                                          \
+        TRY(call.gpu->texts[key].error);                                                           \
+        return copy_text(call.gpu->texts[key].characters, out, size);                              \
+    }
+TEXT_GETTER(nvmlDeviceGetSerial, TEXT_serial)
+TEXT_GETTER(nvmlDeviceGetVbiosVersion, TEXT_vbios)
+
+/* Version 1 has the same layout under other names. */
+nvmlReturn_t nvmlDeviceGetPlatformInfo(nvmlDevice_t handle, nvmlPlatformInfo_v2_t *out) {
+    GPU_CALL(handle);
+    SINCE_DRIVER(565);
+    REQUIRE(out);
+    KNOWN_VERSION_IF(out->version == nvmlPlatformInfo_v1 ||
+                     (out->version == nvmlPlatformInfo_v2 && !driver_before(570, 124)));
+    const struct text *chassis = &call.gpu->texts[TEXT_chassis_serial];
+    TRY(chassis->error);
+    *out = (nvmlPlatformInfo_v2_t){.version = out->version, .ibGuid = {call.gpu_number + 1}};
+    /* A serial number that fills the array has no terminator. */
+    memcpy(out->chassisSerialNumber, chassis->characters,
+           strnlen(chassis->characters, sizeof out->chassisSerialNumber));
+    TRY(read_byte(call.device, KEY_chassis_slot, &out->slotNumber));
+    TRY(read_byte(call.device, KEY_tray, &out->trayIndex));
+    TRY(read_byte(call.device, KEY_host_id, &out->hostId));
+    TRY(read_byte(call.device, KEY_peer_type, &out->peerType));
+    return read_byte(call.device, KEY_module_id, &out->moduleId);
+}
