@@ -118,6 +118,7 @@ impl AgentFlags {
             sources: SourceConfig {
                 interval: self.interval,
                 nvml_library: self.nvml_library,
+                skipped_readings: Vec::new(),
                 procfs: self.procfs,
                 sysfs: self.sysfs,
                 kmsg: self.kmsg,

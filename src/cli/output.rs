@@ -39,3 +39,11 @@ pub(super) fn terminal(stream: &(impl AsFd + RawStream)) -> Terminal {
         colour: AutoStream::choice(stream) != ColorChoice::Never,
     }
 }
+
+/// On standard error, which leaves the command's result as it is.
+pub(super) fn announce_wait(awaited: &str) {
+    let _ = writeln!(
+        io::stderr(),
+        "waiting for {awaited}, which is slow to answer"
+    );
+}

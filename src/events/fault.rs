@@ -1,4 +1,4 @@
-//! Xids, and GPUs that are lost or back.
+//! Xids, and GPUs and drivers that are lost or back.
 
 use std::fmt::Write;
 
@@ -7,6 +7,7 @@ use chrono::{DateTime, Utc};
 use crate::model::event::{Event, EventName, Severity};
 use crate::model::fault::{XidBurst, XidClass, XidGpu, XidLine};
 use crate::model::gpu::{GpuId, GpuIdentity, Vendor};
+use crate::model::status::SourceProblem;
 use crate::view::advice;
 use crate::view::names::process_name;
 
@@ -93,6 +94,27 @@ pub(crate) fn gpu_state(
     with_gpu(Event::new(EventName::GpuState, time, severity, &body), gpu)
         .with("vramscope.gpu.state", state)
         .with_known("vramscope.gpu.reason", down_because)
+}
+
+pub(crate) fn source_state(
+    source: &str,
+    problem: Option<&SourceProblem>,
+    time: DateTime<Utc>,
+) -> Event {
+    let (severity, state, body) = match problem {
+        Some(problem) => {
+            let body = format!("The state of the {source} source's GPUs is unknown: {problem}");
+            (Severity::Warn, "down", body)
+        }
+        None => (Severity::Info, "up", format!("The {source} source is back")),
+    };
+    let reason = problem.map(|problem| problem.reason.as_str());
+    let remedy = problem.and_then(|problem| problem.remedy.as_deref());
+    Event::new(EventName::SourceState, time, severity, &body)
+        .with("source", source)
+        .with("vramscope.source.state", state)
+        .with_known("vramscope.source.reason", reason)
+        .with_known("vramscope.source.remedy", remedy)
 }
 
 /// The attributes are the labels of the GPU's series, so that one filter finds both.

@@ -26,6 +26,8 @@ pub(crate) enum EventName {
     GpuXid,
     #[strum(serialize = "vramscope.gpu.state")]
     GpuState,
+    #[strum(serialize = "vramscope.source.state")]
+    SourceState,
     #[strum(serialize = "vramscope.host.oom_kill")]
     HostOomKill,
     #[strum(serialize = "vramscope.pool.oom")]

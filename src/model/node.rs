@@ -1,5 +1,7 @@
 //! Everything that is known about the node at one moment.
 
+use std::time::Duration;
+
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +25,8 @@ pub(crate) struct Node {
     pub gpus: Vec<Gpu>,
     /// NVIDIA GPUs on the PCI bus, whether or not a driver has them.
     pub nvidia_pci_devices: Option<u32>,
+    /// How long the agent has had a call in NVML. `None` until the library has started.
+    pub nvml_call_time: Option<Duration>,
     pub workloads: Workloads,
     /// `None` under `once` and `doctor`, which watch no faults and take no requests.
     pub activity: Option<Activity>,

@@ -90,6 +90,11 @@ impl Recorder {
                     .events
                     .emit(fault::gpu_state(&gpu, down_because.as_deref(), time));
             }
+            Observation::SourceState {
+                source,
+                problem,
+                time,
+            } => (self.monitor.events).emit(fault::source_state(source, problem.as_ref(), time)),
             Observation::CountedKill(kill) => {
                 faults.locked().add_counted_kill(*kill, Instant::now())
             }

@@ -24,6 +24,12 @@ pub(super) trait Source: Send + Sync {
     /// Writes the source's current readings, other than its GPUs, into `node`.
     fn fill(&self, _node: &mut Node) {}
 
+    /// What the source's first sample is waiting for, such as a slow driver. The source gives up by
+    /// itself.
+    fn awaited(&self) -> Option<&'static str> {
+        None
+    }
+
     /// Whether the source has seen the workload hold or use a GPU. This call may block.
     fn is_gpu_workload(&self, _workload: &Workload) -> bool {
         false

@@ -7,8 +7,6 @@ use super::sample_lifetime;
 use crate::model::status::{SourceProblem, SourceStatus, is_source_name};
 use crate::sync::Lock;
 
-/// The longest wait for a first sample. Without persistence mode a GPU takes seconds to start.
-pub(super) const FIRST_SAMPLE_TIMEOUT: Duration = Duration::from_secs(20);
 /// A source that has reported nothing for this long after its start shows as failed.
 const STARTUP_GRACE: Duration = Duration::from_secs(3);
 
@@ -24,7 +22,8 @@ pub(super) struct StatusTracker {
 #[derive(Default)]
 struct Reports {
     outcome: Option<Result<(), SourceProblem>>,
-    last_success: Option<Instant>,
+    /// When the latest good sample was read, and how long it lasts.
+    last_success: Option<(Instant, Duration)>,
     implausible: u64,
     caveats: Vec<SourceProblem>,
 }
@@ -51,10 +50,20 @@ impl StatusTracker {
 
     /// Records the outcome of a sample, and logs it if it differs from the previous one.
     pub fn report(&self, outcome: Result<(), SourceProblem>) {
-        let mut reports = self.reports.locked();
-        if outcome.is_ok() {
-            reports.last_success = Some(Instant::now());
+        match outcome {
+            Ok(()) => self.report_success(Instant::now(), sample_lifetime(self.interval)),
+            Err(_) => self.set_outcome(outcome),
         }
+    }
+
+    /// For a sample that was read some time ago, or whose successor may come late.
+    pub fn report_success(&self, read_at: Instant, lifetime: Duration) {
+        self.reports.locked().last_success = Some((read_at, lifetime));
+        self.set_outcome(Ok(()));
+    }
+
+    fn set_outcome(&self, outcome: Result<(), SourceProblem>) {
+        let mut reports = self.reports.locked();
         let previous = reports.outcome.replace(outcome.clone());
         drop(reports);
         if previous.is_none() {
@@ -92,12 +101,13 @@ impl StatusTracker {
     /// `None` while the source is still starting.
     pub fn status(&self) -> Option<SourceStatus> {
         let reports = self.reports.locked();
-        let age = reports.last_success.map(|at| at.elapsed());
+        let (read_at, lifetime) = reports.last_success.unzip();
+        let age = read_at.map(|at| at.elapsed());
         let problem = match &reports.outcome {
             None if self.started.elapsed() < STARTUP_GRACE => return None,
             None => Some(SourceProblem::failed("its first read has not returned")),
             Some(Err(problem)) => Some(problem.clone()),
-            Some(Ok(())) if age > Some(sample_lifetime(self.interval)) => {
+            Some(Ok(())) if age > lifetime => {
                 Some(SourceProblem::failed("its latest read has not returned"))
             }
             Some(Ok(())) => None,

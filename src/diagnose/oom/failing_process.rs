@@ -14,20 +14,19 @@ pub(crate) struct GpuSample {
 impl GpuSample {
     pub fn of(gpus: &[Gpu], uuid: &GpuId) -> Option<Self> {
         gpus.iter().find_map(|gpu| {
+            let is_current = gpu.process_list.as_ref().is_some_and(|it| !it.postponed);
+            let processes = gpu.processes().iter().filter(|_| is_current);
             if gpu.identity.uuid == *uuid {
                 // The UUID of a partitioned GPU does not say which part the job is in.
                 let is_whole = gpu.mig_instances().is_empty();
-                return is_whole.then(|| Self::new(gpu.memory(), gpu.processes().iter()));
+                return is_whole.then(|| Self::new(gpu.memory(), processes));
             }
             let instance =
                 (gpu.mig_instances().iter()).find(|instance| instance.identity.uuid == *uuid)?;
             let shares_memory = |process: &&GpuProcess| {
                 (process.usage.mig).is_some_and(|(id, _)| id == instance.identity.gpu_instance)
             };
-            Some(Self::new(
-                instance.memory,
-                gpu.processes().iter().filter(shares_memory),
-            ))
+            Some(Self::new(instance.memory, processes.filter(shares_memory)))
         })
     }
 

@@ -14,6 +14,8 @@ metrics! { "The agent";
         "Time since the source's last good sample, which a scrape does not wait for. Absent until the first.");
     SOURCE_IMPLAUSIBLE = Counter("vramscope.source.implausible_values", None, [&[SOURCE]],
         "Readings that were dropped because they cannot be true.");
+    NVML_CALL_TIME = Counter("vramscope.nvml.call", Seconds, [],
+        "Time in which the agent had at least one call in NVIDIA's driver. It aims for a rate under 0.1.");
     INGEST_ACCEPTED = Counter("vramscope.ingest.records", None, [&[KIND]], "Records accepted, by route.");
     INGEST_OUTDATED = Counter("vramscope.ingest.outdated_records", None, [],
         "Accepted records that were ignored because the agent already had a newer one.");

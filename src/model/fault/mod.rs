@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::xid::{MmuFault, XidBurst, XidCount, XidGpu, XidLine};
 pub(crate) use self::xid_kinds::{XidClass, XidKind};
 use super::gpu::{GpuId, GpuIdentity, PciAddress};
-
+use super::status::SourceProblem;
 use super::workload::Workload;
 
 #[derive(Debug, Clone)]
@@ -26,6 +26,12 @@ pub(crate) enum Observation {
     GpuState {
         gpu: Arc<GpuIdentity>,
         down_because: Option<String>,
+        time: DateTime<Utc>,
+    },
+    /// The agent can no longer see any of a vendor's GPUs, for the reason given, or can again.
+    SourceState {
+        source: &'static str,
+        problem: Option<SourceProblem>,
         time: DateTime<Utc>,
     },
     Logged {

@@ -2,12 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::fabric::Fabric;
 use super::readings::{Clocks, Traffic};
 
 /// Units are base units.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct GpuDetails {
+    pub board: Board,
     pub power_limit: Option<f64>,
+    /// Of the whole superchip module, with its CPU.
+    pub module_power: Option<f64>,
     pub max_clocks: Clocks,
     pub temperature_limits: TemperatureLimits,
     /// Degrees left until the GPU slows down. Newer GPUs report their limits on this scale.
@@ -20,12 +24,35 @@ pub(crate) struct GpuDetails {
     pub throttled: ThrottledTime,
     pub pcie: Pcie,
     pub nvlink: NvLink,
+    pub fabric: Option<Fabric>,
+    /// The number of each link to the module's CPU, and whether it is up.
+    pub chip_to_chip: Vec<(u32, bool)>,
     pub memory_health: MemoryHealth,
+    pub sram: Option<SramHealth>,
+    pub repairs: Repairs,
     pub recovery_action: Option<RecoveryAction>,
     /// A reading that shows damage could not be read, so the GPU is not known to be healthy.
     pub health_unread: bool,
     /// `None` unless this is a virtual GPU that needs a licence.
     pub licensed: Option<bool>,
+}
+
+/// What a technician needs to find and replace the GPU.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Board {
+    pub serial: Option<String>,
+    pub vbios: Option<String>,
+    pub location: Location,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Location {
+    pub chassis_serial: Option<String>,
+    /// Counts the chassis's switch trays too, which `tray` does not.
+    pub slot: Option<u8>,
+    pub tray: Option<u8>,
+    /// The GPU's position in its node.
+    pub module: Option<u8>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -58,16 +85,39 @@ pub(crate) struct Pcie {
     pub width: Option<u32>,
     pub max_width: Option<u32>,
     pub replays: Option<u64>,
-    pub bytes: Traffic<u64>,
+    pub errors: PcieErrors,
     /// Bytes per second during one short sample.
     pub sampled_rate: Traffic<f64>,
 }
 
-/// Errors and traffic are sums over all links.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct PcieErrors {
+    pub correctable: Option<u64>,
+    pub non_fatal: Option<u64>,
+    pub fatal: Option<u64>,
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct NvLink {
     /// The number of each link that the GPU has, and whether it is up.
     pub links: Vec<(u32, bool)>,
+    pub totals: NvLinkTotals,
+    /// By link number. Empty before NVLink 5.
+    pub quality: Vec<LinkQuality>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LinkQuality {
+    pub successful_recoveries: Option<u64>,
+    pub failed_recoveries: Option<u64>,
+    /// The bit error rate that is left after forward error correction.
+    pub effective_error_rate: Option<f64>,
+    pub symbol_error_rate: Option<f64>,
+}
+
+/// Sums over all links.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct NvLinkTotals {
     pub bytes: Traffic<u64>,
     /// How fast `bytes` grew since the reading before.
     pub rate: Traffic<f64>,
@@ -99,6 +149,31 @@ pub(crate) struct MemoryHealth {
     pub retirement_pending: Option<bool>,
 }
 
+/// Errors in the GPU's caches and registers, which cannot be remapped.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct SramHealth {
+    /// Since the driver was loaded.
+    pub errors: SramErrors,
+    pub lifetime_errors: SramErrors,
+    /// NVIDIA's limit for a return of the card.
+    pub threshold_exceeded: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct SramErrors {
+    pub corrected: Option<u64>,
+    pub uncorrected_parity: Option<u64>,
+    pub uncorrected_sec_ded: Option<u64>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Repairs {
+    /// A spare memory channel or texture processing cluster takes over at the next reset.
+    pub channel_pending: Option<bool>,
+    pub tpc_pending: Option<bool>,
+    pub memory_unrepairable: Option<bool>,
+}
+
 /// What the driver asks an operator to do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -109,6 +184,9 @@ pub(crate) enum RecoveryAction {
     #[strum(serialize = "drain_p2p")]
     DrainPeerTraffic,
     DrainAndReset,
+    RecoverImexDomain,
+    BusReset,
+    SystemReboot,
     Other,
 }
 

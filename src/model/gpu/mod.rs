@@ -1,10 +1,12 @@
 //! A GPU that the agent reads itself, from any vendor.
 
 mod details;
+mod fabric;
 mod id;
 mod identity;
 mod mig;
 mod process;
+mod reading_kind;
 mod readings;
 
 use std::sync::Arc;
@@ -12,10 +14,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use details::*;
+pub(crate) use fabric::*;
 pub(crate) use id::*;
 pub(crate) use identity::*;
 pub(crate) use mig::*;
 pub(crate) use process::*;
+pub(crate) use reading_kind::*;
 pub(crate) use readings::*;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,6 +31,8 @@ pub(crate) enum GpuState {
     Down(Arc<str>),
     /// The agent has released the driver, so the state is unknown.
     Released,
+    /// The driver is silent or closed to the agent, or the agent itself was held up.
+    Unknown,
 }
 
 /// Cheap to clone. Each part is read on its own cadence, and is `None` unless it is current.

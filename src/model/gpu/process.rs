@@ -37,6 +37,8 @@ pub(crate) struct ProcessList {
     pub unattributed_memory: Option<u64>,
     /// One of the driver's lists could not be read, so there may be more processes than these.
     pub partial: bool,
+    /// The driver is so slow that the list may be minutes old. No verdict may rest on it.
+    pub postponed: bool,
 }
 
 impl ProcessList {
@@ -67,6 +69,7 @@ impl ProcessList {
                 .zip(total(&usages))
                 .and_then(|(used, held)| used.checked_sub(held)),
             partial: false,
+            postponed: false,
         }
     }
 }

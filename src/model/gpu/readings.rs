@@ -90,6 +90,8 @@ pub(crate) struct Profile {
     pub dram: Option<f64>,
     /// Bytes a second.
     pub pcie: Traffic<f64>,
+    /// `pcie` summed over the time since the first sample.
+    pub pcie_bytes: Traffic<u64>,
     /// Bytes a second.
     pub nvlink: Traffic<f64>,
 }

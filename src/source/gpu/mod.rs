@@ -7,3 +7,4 @@ pub(crate) mod nvidia;
 mod peak;
 mod scale;
 mod state_reporter;
+mod stopwatch;

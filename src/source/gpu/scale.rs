@@ -1,4 +1,4 @@
-//! Converts a driver's numbers to base units. An implausible number is dropped, never clamped.
+//! Converts a driver's numbers to base units. An implausible number is dropped.
 
 use std::ops::RangeInclusive;
 

@@ -15,10 +15,12 @@ use crate::model::workload::{ProcessInfo, Workload, Workloads};
 use crate::source::SourceConfig;
 use crate::source::interface::{Source, SourceContext, all_gpus};
 use crate::source::poller::Poller;
-use crate::source::status::{FIRST_SAMPLE_TIMEOUT, StatusTracker};
+use crate::source::status::StatusTracker;
 
 /// With this limit, a finished pod's series disappear within 15 s.
 const MAX_INTERVAL: Duration = Duration::from_secs(4);
+/// Longer than a GPU source takes to give up on a driver that does not start.
+const GPU_START_TIMEOUT: Duration = Duration::from_secs(60);
 
 struct WorkloadSource {
     kubelet: Arc<Poller<Allocations>>,
@@ -79,7 +81,7 @@ fn poll_cgroups(
     Poller::start("cgroups", interval(&context.config), move |tracker| {
         // The GPUs and the kubelet say which cgroups to read, so wait for their first samples.
         for gpu_tracker in gpu_sources.iter().flat_map(|source| source.trackers()) {
-            gpu_tracker.wait_for_first_report(started + FIRST_SAMPLE_TIMEOUT);
+            gpu_tracker.wait_for_first_report(started + GPU_START_TIMEOUT);
         }
         kubelet
             .tracker

@@ -35,6 +35,7 @@ impl<'a> GpuCard<'a> {
             (Some(HealthStatus::Degraded), _) => PageValue::Badge("warn", "degraded"),
             (_, GpuState::Asleep) => PageValue::Badge("dim", "asleep"),
             (_, GpuState::Released) => PageValue::Badge("dim", "driver released"),
+            (_, GpuState::Unknown) => PageValue::Badge("dim", "unknown"),
             _ => PageValue::Badge("good", "up"),
         };
         Self {

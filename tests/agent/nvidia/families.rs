@@ -38,7 +38,7 @@ fn a_spike_between_scrapes_shows_in_the_peak() {
 fn an_old_drivers_readings_are_exported() {
     let scenario = Scenario::new(
         "driver version=470.256.02
-         gpu 0 model=rtx4080 memory_used=1GiB memory_reserved=1GiB hw_thermal_violation=8s
+         gpu 0 model=rtx4080 memory_used=1GiB memory_reserved=1GiB
          process 0 42 memory=1GiB",
     );
     let setup = Setup::new().gpus(&scenario);
@@ -53,10 +53,6 @@ fn an_old_drivers_readings_are_exported() {
         assert!(!scrape.has("vramscope_gpu_memory_reserved_bytes"));
         assert_eq!(scrape.get("vramscope_process_gpu_memory_bytes"), Some(GIB));
         assert_eq!(scrape.get(r#"hw_fan_speed_ratio{fan="0"}"#), Some(0.3));
-        assert_eq!(
-            scrape.get(r#"vramscope_gpu_slowdown_seconds_total{reason="hw_thermal"}"#),
-            Some(8.0)
-        );
     }
 }
 
@@ -189,10 +185,8 @@ fn nvlink_counts_the_bytes_of_all_links_in_every_version() {
 }
 
 #[test]
-fn the_nvlink_rate_follows_its_counter_and_a_pcie_counter_that_wraps_is_dropped() {
-    let (scenario, agent) =
-        start("gpu 0 nvlinks=2 nvlink_tx=0+1GiB/s pcie_counter_bits=32 pcie_tx=3GiB");
-    agent.expect(PCIE_SENT, 3.0 * GIB);
+fn the_nvlink_rate_follows_its_counter() {
+    let (_scenario, agent) = start("gpu 0 nvlinks=2 nvlink_tx=0+1GiB/s");
     let rate =
         r#"vramscope_gpu_nvlink_data_rate_bytes_per_second{network_io_direction="transmit"}"#;
     agent.scrape_until("2 GiB/s", |scrape| {
@@ -200,9 +194,28 @@ fn the_nvlink_rate_follows_its_counter_and_a_pcie_counter_that_wraps_is_dropped(
             .get(rate)
             .is_some_and(|rate| (rate / GIB - 2.0).abs() < 0.2)
     });
-    scenario.append("gpu 0 pcie_tx=5GiB");
-    let scrape = agent.expect(PCIE_SENT, None);
-    assert!(scrape.has("vramscope_gpu_pcie_throughput_bytes_per_second"));
+}
+
+#[test]
+fn pcie_bytes_come_from_gpm_and_never_from_the_counter_that_wraps() {
+    let (_scenario, agent) = start("gpu 0-1 pcie_tx=0+20GiB/s\ngpu 1 gpm=0");
+    // The driver's counter never gets this high.
+    let scrape = agent.scrape_until("16 GiB", |scrape| {
+        scrape.get(&on(0, PCIE_SENT)) > Some(16.0 * GIB)
+    });
+    assert!(!scrape.has(&on(1, PCIE_SENT)));
+}
+
+#[test]
+fn an_nvlink_sum_has_every_link_or_is_absent() {
+    let scrape = once(
+        "gpu 0-1 model=gb200 nvlink_tx=1GiB
+         link 0 3 nvlink_state=UNKNOWN
+         link 1 3 nvlink_tx=UNKNOWN",
+    );
+    let sent = [0, 1].map(|gpu| scrape.get(&on(gpu, NVLINK_SENT)));
+    assert_eq!(sent, [Some(18.0 * GIB), None]);
+    assert_eq!(scrape.all(&on(0, "vramscope_gpu_nvlink_up")).len(), 17);
 }
 
 #[test]

@@ -2,8 +2,6 @@
 
 use super::*;
 
-const STATE: &str = "vramscope.gpu.state";
-
 /// Checks that a GPU has only the series for its identity and for being down.
 #[track_caller]
 fn assert_only_identity(scrape: &Scrape, gpu: u32) {
@@ -57,7 +55,7 @@ fn only_the_hung_gpu_goes_down_and_it_still_reports_xids_and_comes_back() {
     agent.expect(&used(1), 9.0 * GIB);
     agent.expect(&on(1, "vramscope_gpu_processes"), 1.0);
     assert_eq!(states(&agent, 1, 2), ["down", "up"]);
-    assert_eq!(scenario.most_in_flight(1), 1);
+    assert_eq!(scenario.most_in_flight(1), 2);
 }
 
 #[test]
@@ -129,15 +127,11 @@ fn a_driver_that_hangs_for_good_leaks_nothing_and_sigterm_still_works() {
     let (threads, descriptors) = (count("task"), count("fd"));
     scenario.append("fault * * stuck");
     agent.expect(SOURCE_UP, 0.0);
-    eventually("a second probe", || {
-        // Listing processes is not atomic, so two successive probes may both be seen.
-        assert!(children(&agent).len() <= 3);
-        (scenario.calls("nvmlInit") > 2).then_some(())
-    });
+    agent.await_events(SOURCE_STATE, 1);
     assert!(agent.scrape().has("system_memory_limit_bytes"));
     eventually("no growth", || {
         let bounded = count("task") <= threads && count("fd") <= descriptors + 1;
-        (bounded && children(&agent).len() <= 2).then_some(())
+        (bounded && children(&agent).len() == 1).then_some(())
     });
     let left = children(&agent);
     assert!(agent.terminate().success());

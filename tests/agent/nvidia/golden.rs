@@ -16,7 +16,9 @@ fn is_about_gpus(line: &&str) -> bool {
         "vramscope_process_gpu_",
     ];
     let series = line.strip_prefix("# TYPE ").unwrap_or(line);
-    prefixes.iter().any(|prefix| series.starts_with(prefix))
+    // This counter follows the real clock.
+    let varies = series.starts_with("hw_gpu_io_bytes_total{");
+    !varies && prefixes.iter().any(|prefix| series.starts_with(prefix))
         || line.starts_with("vramscope_pressure_") && line.contains(r#"source="nvml""#)
 }
 
@@ -24,7 +26,7 @@ fn is_about_gpus(line: &&str) -> bool {
 fn the_gpu_families_are_as_recorded() {
     let scenario = Scenario::new(&fixture_text("nvidia/golden-scenario.txt"));
     let setup = Setup::new().gpus(&scenario);
-    for gpu in 0..5 {
+    for gpu in 0..6 {
         add_pci_gpu(&setup, gpu);
     }
     write_file(setup.path("proc/5001/comm"), "python3\n");

@@ -4,10 +4,13 @@ mod doctor;
 mod families;
 mod faults;
 mod golden;
+mod hardware;
 mod lifecycle;
 mod processes;
 mod sleep;
+mod slow_driver;
 mod snapshot;
+mod versions;
 
 use std::fs;
 
@@ -17,6 +20,8 @@ use crate::support::{Agent, Scrape, Setup, eventually, outcome, write_file};
 const MIB: f64 = 1_048_576.0;
 const GIB: f64 = 1024.0 * MIB;
 const SOURCE_UP: &str = r#"vramscope_source_up{source="nvml"}"#;
+const STATE: &str = "vramscope.gpu.state";
+const SOURCE_STATE: &str = "vramscope.source.state";
 const IMPLAUSIBLE: &str = r#"vramscope_source_implausible_values_total{source="nvml"}"#;
 
 /// The selector for one GPU's series of a family.

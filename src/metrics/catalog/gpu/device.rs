@@ -8,6 +8,12 @@ pub(crate) const PCI_BUS_ID: Label = "pci_bus_id";
 pub(crate) const MINOR_NUMBER: Label = "minor_number";
 pub(crate) const ARCHITECTURE: Label = "architecture";
 pub(crate) const MEMORY_KIND: Label = "memory_kind";
+pub(crate) const SERIAL_NUMBER: Label = "hw.serial_number";
+pub(crate) const FIRMWARE_VERSION: Label = "hw.firmware_version";
+pub(crate) const CHASSIS_SERIAL_NUMBER: Label = "chassis_serial_number";
+pub(crate) const SLOT: Label = "chassis_slot";
+pub(crate) const TRAY: Label = "tray";
+pub(crate) const MODULE_ID: Label = "module_id";
 pub(crate) const SENSOR: Label = "hw.sensor_location";
 pub(crate) const LIMIT_TYPE: Label = "hw.limit_type";
 pub(crate) const CLOCK_NAME: Label = "clock";
@@ -16,8 +22,10 @@ pub(crate) const FAN: Label = "fan";
 metrics! { "GPUs";
     INFO = Gauge("vramscope.gpu.info", None, [GPU, &[DRIVER_VERSION, PCI_BUS_ID, MINOR_NUMBER, ARCHITECTURE, MEMORY_KIND]],
         "Always 1, for each known GPU. Its memory_kind is dedicated, or unified where it shares the host's memory.");
+    BOARD_INFO = Gauge("vramscope.gpu.board.info", None, [GPU, &[SERIAL_NUMBER, FIRMWARE_VERSION, CHASSIS_SERIAL_NUMBER, SLOT, TRAY, MODULE_ID]],
+        "Always 1. The labels give the board's serial number, its VBIOS and its place in a rack.");
     UP = Gauge("vramscope.gpu.up", None, [GPU],
-        "0 while a known GPU is lost or does not answer, else 1. Absent while the agent has released the driver.");
+        "0 while a known GPU is lost or does not answer, else 1. Absent while the whole driver is silent, closed to the agent or released.");
     ASLEEP = Gauge("vramscope.gpu.asleep", None, [GPU], "1 while the GPU is runtime-suspended, and so is not read.");
     PCI_DEVICES = Gauge("vramscope.gpu.pci_devices", None, [&[HW_VENDOR]],
         "NVIDIA GPUs on the PCI bus, with a working driver or without. Those set aside for virtual machines are left out.");
@@ -46,6 +54,8 @@ metrics! { "GPUs";
         "The temperature limits as margins: each applies once the margin has fallen to it.");
     FAN_SPEED = Gauge("hw.fan.speed_ratio", None, [GPU, &[FAN]], "A fan's intended speed as a share of its rated speed. It may exceed 1.");
     POWER = Gauge("hw.power", Watts, [GPU, &[HW_TYPE]], "Power draw of the board.");
+    MODULE_POWER = Gauge("vramscope.gpu.module.power", Watts, [GPU],
+        "Power draw of a superchip module, with its CPU. Of GPUs that share a serial number, only the first has it.");
     POWER_LIMIT = Gauge("vramscope.gpu.power.limit", Watts, [GPU], "The power limit in force.");
     ENERGY = Counter("hw.energy", Joules, [GPU, &[HW_TYPE]], "Energy used since the driver was loaded.");
     CLOCK = Gauge("vramscope.gpu.clock", Hertz, [GPU, &[CLOCK_NAME]], "The sm, memory, graphics or video clock.");

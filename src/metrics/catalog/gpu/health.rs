@@ -5,12 +5,13 @@ use crate::metrics::catalog::metric::Label;
 
 pub(crate) const STATE: Label = "hw.state";
 pub(crate) const ACTION: Label = "action";
+pub(crate) const PART: Label = "part";
 
 metrics! { "GPU health";
     STATUS = UpDown("hw.status", None, [GPU, &[HW_TYPE, STATE]],
         "1 for the GPU's state and 0 for the others: ok, degraded (it reports memory damage or asks for a repair) or failed (it is down).");
     RECOVERY_NEEDED = Gauge("vramscope.gpu.recovery_needed", None, [GPU, &[ACTION]],
-        "1 while the driver asks for the action named: reset, reboot, drain_p2p, drain_and_reset or other. 0 with none.");
+        "1 while the driver asks for the action named: reset, reboot, drain_p2p, drain_and_reset, recover_imex_domain, bus_reset, system_reboot or other. 0 with none.");
     CLOCK_EVENT = Gauge("vramscope.gpu.clock_event.active", None, [GPU, &[REASON]],
         "1 while the reason holds the clocks down, such as idle, power_cap, sw_thermal or hw_thermal.");
     THROTTLED = Counter("vramscope.gpu.throttled", Seconds, [GPU, &[REASON]],
@@ -30,4 +31,12 @@ metrics! { "GPU health";
         "Memory pages taken out of use, after corrected or uncorrected errors.");
     RETIREMENT_PENDING = Gauge("vramscope.gpu.page_retirement.pending", None, [GPU],
         "1 while a page waits for a driver reload to be taken out of use.");
+    SRAM_ERRORS = Counter("vramscope.gpu.sram.errors", None, [GPU, &[ERROR_TYPE]],
+        "Errors in caches and registers since the driver was loaded: corrected, uncorrected_parity or uncorrected_sec_ded.");
+    SRAM_LIFETIME_ERRORS = Counter("vramscope.gpu.sram.lifetime_errors", None, [GPU, &[ERROR_TYPE]], "The same errors in the GPU's life.");
+    SRAM_THRESHOLD_EXCEEDED = Gauge("vramscope.gpu.sram.threshold_exceeded", None, [GPU],
+        "1 once the uncorrected SRAM errors have passed NVIDIA's threshold for field diagnostics.");
+    REPAIR_PENDING = Gauge("vramscope.gpu.repair.pending", None, [GPU, &[PART]],
+        "1 while a memory channel or a texture processing cluster (tpc) waits for a reset to be replaced by a spare.");
+    MEMORY_UNREPAIRABLE = Gauge("vramscope.gpu.memory.unrepairable", None, [GPU], "1 if the driver has found memory damage that it cannot repair.");
 }

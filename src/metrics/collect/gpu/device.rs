@@ -16,7 +16,7 @@ pub(super) fn collect(frame: &mut Frame, labels: &Labels, gpu: &Gpu) {
         GpuState::Up => (Some(true), Some(false)),
         GpuState::Asleep => (Some(true), Some(true)),
         GpuState::Down(_) => (Some(false), None),
-        GpuState::Released => (None, None),
+        GpuState::Released | GpuState::Unknown => (None, None),
     };
     frame.add(&UP, labels, up);
     frame.add(&ASLEEP, labels, asleep);

@@ -6,7 +6,7 @@ use crate::diagnose::health::{HealthStatus, assess};
 use crate::metrics::catalog::gpu::health::*;
 use crate::metrics::catalog::labels::{ERROR_TYPE, HW_TYPE, REASON};
 use crate::metrics::frame::{Frame, Labels};
-use crate::model::gpu::{Gpu, MemoryHealth, RecoveryAction, ThrottledTime};
+use crate::model::gpu::{Gpu, MemoryHealth, RecoveryAction, Repairs, SramHealth, ThrottledTime};
 use crate::model::node::Node;
 
 pub(super) fn collect(frame: &mut Frame, labels: &Labels, gpu: &Gpu, node: &Node) {
@@ -26,6 +26,34 @@ pub(super) fn collect(frame: &mut Frame, labels: &Labels, gpu: &Gpu, node: &Node
     }
     collect_throttling(frame, labels, &details.throttled);
     collect_memory(frame, labels, &with_hw_type, &details.memory_health);
+    collect_repairs(frame, labels, details.repairs);
+    if let Some(sram) = details.sram {
+        collect_sram(frame, labels, sram);
+    }
+}
+
+fn collect_repairs(frame: &mut Frame, labels: &Labels, repairs: Repairs) {
+    let parts = [
+        ("channel", repairs.channel_pending),
+        ("tpc", repairs.tpc_pending),
+    ];
+    frame.add_each(&REPAIR_PENDING, labels, PART, parts);
+    frame.add(&MEMORY_UNREPAIRABLE, labels, repairs.memory_unrepairable);
+}
+
+fn collect_sram(frame: &mut Frame, labels: &Labels, sram: SramHealth) {
+    for (metric, errors) in [
+        (&SRAM_ERRORS, sram.errors),
+        (&SRAM_LIFETIME_ERRORS, sram.lifetime_errors),
+    ] {
+        let kinds = [
+            ("corrected", errors.corrected),
+            ("uncorrected_parity", errors.uncorrected_parity),
+            ("uncorrected_sec_ded", errors.uncorrected_sec_ded),
+        ];
+        frame.add_each(metric, labels, ERROR_TYPE, kinds);
+    }
+    frame.add(&SRAM_THRESHOLD_EXCEEDED, labels, sram.threshold_exceeded);
 }
 
 fn collect_throttling(frame: &mut Frame, labels: &Labels, time: &ThrottledTime) {

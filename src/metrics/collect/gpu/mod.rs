@@ -1,5 +1,6 @@
 //! GPUs that the agent reads itself.
 
+mod board;
 mod device;
 mod health;
 mod links;
@@ -7,6 +8,7 @@ mod mig;
 mod process;
 
 use super::identity::gpu_labels;
+use crate::metrics::catalog::agent::NVML_CALL_TIME;
 use crate::metrics::catalog::gpu::device::PCI_DEVICES;
 use crate::metrics::catalog::labels::HW_VENDOR;
 use crate::metrics::frame::{Frame, Labels};
@@ -16,9 +18,12 @@ use crate::model::node::Node;
 pub(super) fn collect(frame: &mut Frame, node: &Node) {
     let nvidia = Labels::of(HW_VENDOR, Vendor::Nvidia.name());
     frame.add(&PCI_DEVICES, &nvidia, node.nvidia_pci_devices);
+    let call_time = node.nvml_call_time.map(|time| time.as_secs_f64());
+    frame.add(&NVML_CALL_TIME, &Labels::NONE, call_time);
     for gpu in &node.gpus {
         let labels = gpu_labels(&gpu.identity);
         device::collect(frame, &labels, gpu);
+        board::collect(frame, &labels, gpu, &node.gpus);
         process::collect(frame, &labels, gpu);
         mig::collect(frame, &labels, gpu);
         links::collect(frame, &labels, gpu);

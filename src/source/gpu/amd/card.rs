@@ -12,10 +12,11 @@ use crate::model::gpu::{Gpu, GpuIdentity, GpuState, PciAddress};
 use crate::source::gpu::cadence::Cadence;
 use crate::source::gpu::latest::LatestGpu;
 use crate::source::gpu::peak::MemoryPeak;
+use crate::source::gpu::stopwatch::Stopwatch;
 use crate::source::{files, sample_lifetime, spawn_thread};
 use crate::sync::Lock;
 
-/// A card whose read takes longer is down.
+/// A card is down if its read takes longer while the agent runs.
 const READ_TIMEOUT: Duration = Duration::from_secs(3);
 const NO_ANSWER: &str = "its driver does not answer";
 /// amdgpu's usual wait before it suspends an idle card.
@@ -29,6 +30,8 @@ pub(super) struct Card {
     folder: Mutex<PathBuf>,
     latest: Mutex<LatestGpu>,
     sampled: Condvar,
+    /// `None` between reads.
+    read_time: Mutex<Option<Stopwatch>>,
 }
 
 impl Card {
@@ -45,6 +48,7 @@ impl Card {
             folder: Mutex::new(folder.to_owned()),
             latest: Mutex::new(LatestGpu::new(unread, Instant::now())),
             sampled: Condvar::new(),
+            read_time: Mutex::default(),
         });
         let name = format!("amdgpu-{}", identity.index);
         let reader = CardReader {
@@ -72,8 +76,17 @@ impl Card {
     /// `None` until the first read has returned or timed out.
     pub fn gpu(&self) -> Option<Gpu> {
         let latest = self.latest.locked();
-        let gpu = latest.current(Instant::now(), NO_ANSWER);
-        (!is_unread(&latest) || gpu.state != GpuState::Up).then_some(gpu)
+        (!is_unread(&latest)).then(|| latest.current(Instant::now()))
+    }
+
+    /// Marks the card down if its read has timed out. Call it at least once a second.
+    pub fn check_read(&self, now: Instant) {
+        if let Some(read_time) = &mut *self.read_time.locked() {
+            read_time.observe(now);
+            if read_time.elapsed() >= READ_TIMEOUT {
+                self.latest.locked().gpu.state = GpuState::Down(NO_ANSWER.into());
+            }
+        }
     }
 }
 
@@ -105,11 +118,14 @@ impl CardReader {
         let interval = self.context.config.interval;
         while let Some(card) = card.upgrade() {
             let started = Instant::now();
-            card.latest.locked().deadline = Some(started + READ_TIMEOUT);
+            let mut read_time = Stopwatch::default();
+            read_time.observe(started);
+            *card.read_time.locked() = Some(read_time);
             let folder = card.folder.locked().clone();
             let mut gpu = self.sample(&folder, started);
             // A card that is always this slow stays down, and does not come back after each read.
-            if started.elapsed() > READ_TIMEOUT {
+            let read_time = card.read_time.locked().take();
+            if read_time.is_some_and(|time| time.elapsed() >= READ_TIMEOUT) {
                 gpu = self.down(NO_ANSWER);
                 self.awake = None;
             }

@@ -162,6 +162,8 @@ impl CardScanner {
     fn report_states(&mut self) {
         let context = &self.source.context;
         let mut caveats = Vec::from_iter(context.drm_files.locked().caveat.clone());
+        let now = Instant::now();
+        self.cards.iter().for_each(|card| card.check_read(now));
         let mut previous = std::mem::take(&mut self.reporters);
         for gpu in self.cards.iter().filter_map(|card| card.gpu()) {
             let id = &gpu.identity.uuid;

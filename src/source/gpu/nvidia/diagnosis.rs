@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::protocol::{DriverError, MissingReason};
+use super::protocol::{DriverError, MissingReason, Silence};
 use super::registry::GpuRegistry;
 use super::tracked::TrackedGpu;
 use crate::model::gpu::GpuState;
@@ -17,6 +17,8 @@ const GRANT_ACCESS: &str = "let this user open /dev/nvidiactl and /dev/nvidia0, 
     group, and the device rules of the container, job or systemd unit";
 const SEE_KERNEL_LOG: &str = "look for an Xid in the kernel log; to reset a GPU or reload the driver, \
     first send the agent SIGUSR1";
+const AFTER_AN_UNKNOWN_ERROR: &str = "a container that loses access to its GPUs, as after `systemctl daemon-reload`, \
+    gets this until it is restarted; on a host, see the kernel log";
 pub(super) const AFTER_A_CRASH: &str =
     "the agent keeps trying; see whether nvidia-smi works, and what the kernel log says";
 
@@ -56,10 +58,7 @@ pub(super) fn unavailable(error: &DriverError, procfs: &Path, gpus_on_bus: bool)
             and restart a container that holds the old library",
         ),
         DriverError::NoPermission => SourceProblem::failed("no permission to use the NVIDIA driver").remedy(GRANT_ACCESS),
-        DriverError::Unknown => SourceProblem::failed(format!("NVML does not start: {cause}")).remedy(
-            "a container that loses access to its GPUs, as after `systemctl daemon-reload`, gets this until it \
-            is restarted; on a host, see the kernel log",
-        ),
+        DriverError::Unknown => SourceProblem::failed(format!("NVML does not start: {cause}")).remedy(AFTER_AN_UNKNOWN_ERROR),
         _ => SourceProblem::failed(format!("NVML does not start: {cause}"))
             .remedy("see whether nvidia-smi works here, and what the kernel log says"),
     }
@@ -74,16 +73,29 @@ pub(super) fn no_gpus(registry: &GpuRegistry) -> SourceProblem {
         .remedy(format!("if this is a container, {USE_NVIDIA_RUNTIME}"))
 }
 
-/// Why no GPU is up or asleep.
-pub(super) fn no_working_gpu(registry: &GpuRegistry, nvml_started: bool) -> SourceProblem {
+/// `None` unless every GPU is down.
+pub(super) fn all_down(registry: &GpuRegistry) -> Option<SourceProblem> {
     let gpus = registry.gpus();
-    let reason = match gpus.first().map(TrackedGpu::state) {
-        Some(GpuState::Down(reason)) if nvml_started && gpus.iter().all(TrackedGpu::is_down) => {
-            format!("every NVIDIA GPU is down: {reason}")
-        }
-        _ => "the NVIDIA driver does not answer".into(),
+    let GpuState::Down(reason) = gpus.first()?.state() else {
+        return None;
     };
-    SourceProblem::failed(reason).remedy(SEE_KERNEL_LOG)
+    let problem = SourceProblem::failed(format!("every NVIDIA GPU is down: {reason}"));
+    (gpus.iter().all(TrackedGpu::is_down)).then(|| problem.remedy(SEE_KERNEL_LOG))
+}
+
+pub(super) fn silent(silence: &Silence) -> SourceProblem {
+    match silence {
+        Silence::Blocked => SourceProblem::failed("the NVIDIA driver does not answer").remedy(
+            "a driver can be busy for minutes, as while a job pins much memory; if it stays silent, see \
+            whether nvidia-smi works, and look for an Xid in the kernel log",
+        ),
+        Silence::Refused(DriverError::NoPermission) => {
+            SourceProblem::failed("no permission to use the NVIDIA driver").remedy(GRANT_ACCESS)
+        }
+        Silence::Refused(error) => {
+            SourceProblem::failed(format!("every call to the NVIDIA driver fails: {error}")).remedy(AFTER_AN_UNKNOWN_ERROR)
+        }
+    }
 }
 
 /// What is not exported, and why. GPUs that have the same problem share a line.
@@ -114,6 +126,12 @@ fn problems_of(gpu: &TrackedGpu) -> Vec<SourceProblem> {
     let problem = match gpu.state() {
         GpuState::Up => return missing_readings(gpu),
         GpuState::Released => return Vec::new(),
+        GpuState::Unknown => match &gpu.refusal {
+            Some(DriverError::NoPermission) => {
+                SourceProblem::failed("no permission to read it").remedy(GRANT_ACCESS)
+            }
+            _ => return Vec::new(),
+        },
         GpuState::Asleep => SourceProblem::absent("asleep, and not read until it wakes"),
         GpuState::Down(why) => SourceProblem::failed(format!("down: {why}")).remedy(SEE_KERNEL_LOG),
     };
@@ -137,6 +155,12 @@ fn explain(reason: &MissingReason, names: &str, in_mig_mode: bool) -> SourceProb
         MissingReason::Implausible => {
             SourceProblem::failed(format!("dropped as implausible: {names}"))
         }
+        MissingReason::Unanswered => {
+            SourceProblem::failed(format!("no answer from the driver yet: {names}"))
+        }
+        MissingReason::Postponed => SourceProblem::absent(format!(
+            "read less often, because the driver is slow: {names}"
+        )),
         MissingReason::Failed(DriverError::NoPermission) => {
             SourceProblem::failed(format!("no permission: {names}")).remedy(if in_mig_mode {
                 "in MIG mode these need read access to the driver's mig/monitor capability under \

@@ -1,8 +1,9 @@
 //! NVIDIA GPUs, read through NVML in a child process.
 //!
-//! In the child, `child` runs the threads, `read` converts NVML's results to the model, and `ffi`
-//! has the raw calls. The child sends the messages of `protocol` to the agent. There, `supervisor`
-//! decides when to start and kill children, and `runner` carries that out.
+//! In the child, `schedule` decides what to call next, `child` runs the threads, `read` converts
+//! NVML's results to the model, and `ffi` has the raw calls. The child sends the messages of
+//! `protocol` to the agent. There, `supervisor` decides when to start and kill children, and `runner`
+//! carries that out.
 
 mod child;
 mod device;
@@ -15,6 +16,7 @@ mod protocol;
 mod read;
 mod registry;
 mod runner;
+mod schedule;
 mod supervisor;
 mod tracked;
 

@@ -37,6 +37,7 @@ impl NvmlProcess {
             agent_pid: process::id(),
             interval: config.interval,
             only,
+            skipped_readings: config.skipped_readings.clone(),
         };
         socket.write_all(&postcard::to_stdvec(&child_config).map_err(io::Error::other)?)?;
         socket.shutdown(Shutdown::Write)?;
@@ -66,17 +67,17 @@ impl NvmlProcess {
         })
     }
 
-    /// The messages that have arrived. Does not block. After an error no more will arrive.
+    /// All the messages that have arrived. Does not block. After an error no more will arrive.
     pub fn receive(&mut self) -> io::Result<Vec<ChildMessage>> {
-        let mut chunk = [0; 16 << 10];
-        match self.socket.read(&mut chunk) {
-            Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
-            Ok(length) => self.unread.extend(chunk.iter().take(length)),
-            Err(error)
-                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
-            Err(error) => return Err(error),
+        let ended = match self.socket.read_to_end(&mut self.unread) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => None,
+            ended => Some(ended.err().unwrap_or(ErrorKind::UnexpectedEof.into())),
+        };
+        let messages = ChildMessage::take_complete(&mut self.unread)?;
+        match ended {
+            Some(error) if messages.is_empty() => Err(error),
+            _ => Ok(messages),
         }
-        ChildMessage::take_complete(&mut self.unread)
     }
 }
 
@@ -109,14 +110,22 @@ impl UnkillableChildren {
     }
 }
 
-pub(super) fn describe_exit(status: Option<ExitStatus>) -> String {
+/// Why a child has ended without being asked to.
+pub(super) struct Exit {
+    pub cause: String,
+    /// False if the child was killed from outside, as by the OOM killer.
+    pub is_crash: bool,
+}
+
+pub(super) fn describe_exit(status: Option<ExitStatus>) -> Exit {
     let from_outside = [Signal::KILL, Signal::TERM, Signal::USR1].map(Signal::as_raw);
-    match status.map(|status| (status.signal(), status.code())) {
-        Some((Some(signal), _)) if from_outside.contains(&signal) => {
-            format!("the process that calls NVML was killed (signal {signal})")
-        }
-        Some((Some(signal), _)) => format!("the NVML library crashed (signal {signal})"),
-        Some((_, Some(code))) => format!("the NVML library crashed (exit status {code})"),
+    let signal = status.and_then(|status| status.signal());
+    let is_crash = signal.is_none_or(|signal| !from_outside.contains(&signal));
+    let cause = match (signal, status.and_then(|status| status.code())) {
+        (Some(signal), _) if is_crash => format!("the NVML library crashed (signal {signal})"),
+        (Some(signal), _) => format!("the process that calls NVML was killed (signal {signal})"),
+        (_, Some(code)) => format!("the NVML library crashed (exit status {code})"),
         _ => "the NVML library crashed".into(),
-    }
+    };
+    Exit { cause, is_crash }
 }

@@ -2,13 +2,14 @@
 //! version.
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nvml_wrapper::error::NvmlError;
+use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use crate::model::gpu::{
-    GpuDetails, GpuIdentity, Mig, PciAddress, ProcessUsage, Profile, Readings,
+    GpuDetails, GpuIdentity, Mig, PciAddress, ProcessUsage, Profile, ReadingKind, Readings,
 };
 
 /// A child's first argument. The paths of the library and of sysfs follow, and need not be UTF-8.
@@ -22,6 +23,7 @@ pub(super) struct ChildConfig {
     /// The GPUs to read. They start one at a time, so that a crash can be traced to one of them.
     /// `None` starts all GPUs at once.
     pub only: Option<Vec<u32>>,
+    pub skipped_readings: Vec<ReadingKind>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -32,8 +34,8 @@ pub(super) enum ChildMessage {
     Opened(Vec<Option<PciAddress>>),
     /// Comes before the GPU's first sample.
     Identified(GpuIdentity),
-    /// The result of one interval for the GPU with this index.
-    Round(u32, RoundResult),
+    /// Comes every few seconds at least, even while the driver is blocked.
+    Report(Report),
     Xid {
         index: u32,
         xid: u32,
@@ -42,59 +44,95 @@ pub(super) enum ChildMessage {
     Outdated,
 }
 
-#[derive(Serialize, Deserialize)]
-pub(super) enum RoundResult {
-    Sampled(Box<NvmlSample>),
-    /// The GPU is idle and was not called, so that it can suspend.
-    SkippedIdle,
-    Asleep,
-    Failed(DriverError),
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Report {
+    /// By index. A GPU that is being opened is left out.
+    pub gpus: Vec<(u32, GpuReport)>,
+    /// Every reading has been tried on every GPU that answers.
+    pub is_complete: bool,
+    /// An overdue call may be holding up the whole driver.
+    pub is_blocked: bool,
+    pub silence: Option<Silence>,
+    /// These two count from the previous report.
+    pub call_time: Duration,
+    pub implausible: u64,
 }
 
+/// Why no GPU has answered for a while.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Silence {
+    Blocked,
+    Refused(DriverError),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum GpuReport {
+    Up(Box<NvmlSample>),
+    Asleep {
+        valid_until: Timestamp,
+    },
+    /// `None` if it does not answer.
+    Down(Option<DriverError>),
+    /// Its calls fail, but that may not be the GPU's fault.
+    Refused(DriverError),
+}
+
+/// A part is `None` if it is the same as in the previous sample. The child removes a stale value
+/// from its part, and the agent drops all parts at `valid_until`.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct NvmlSample {
-    pub readings: Expiring<Readings>,
-    /// This and `details` are `None` in a round in which they were not due.
-    pub usage: Option<Expiring<UsageSample>>,
-    pub details: Option<Expiring<GpuDetails>>,
-    pub xids_watched: bool,
-    pub implausible: u64,
-    /// Each reading's name and why it is missing. `None` if the list is the same as in the previous sample.
+    pub answered_at: Timestamp,
+    pub valid_until: Timestamp,
+    pub readings: Option<Readings>,
+    pub usage: Option<UsageSample>,
+    pub details: Option<GpuDetails>,
+    /// Each reading's name and why it is missing or late.
     pub missing_readings: Option<Vec<(String, MissingReason)>>,
+    pub xids_watched: bool,
+    /// `None` until the GPU has said whether it has memory of its own.
+    pub unified_memory: Option<bool>,
+    /// A reading has not returned for minutes, although the GPU answers.
+    pub has_stuck_reading: bool,
 }
 
-impl NvmlSample {
-    /// Whether the round was so slow that its readings could expire before the next ones arrive.
-    pub fn is_late(&self) -> bool {
-        self.readings.valid_for < Duration::from_millis(500)
+/// A time on the system's monotonic clock. It stays right however long a message waits to be read.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Timestamp(Duration);
+
+/// One moment both as an `Instant`, which cannot be sent, and as a timestamp.
+#[derive(Clone, Copy)]
+pub(super) struct Clock(Instant, Duration);
+
+impl Clock {
+    pub fn new() -> Self {
+        let since_boot = clock_gettime(ClockId::Monotonic).try_into();
+        Self(Instant::now(), since_boot.unwrap_or_default())
+    }
+
+    pub fn timestamp(self, time: Instant) -> Timestamp {
+        Timestamp((self.1 + (time - self.0)).saturating_sub(self.0 - time))
+    }
+
+    pub fn instant(self, Timestamp(time): Timestamp) -> Instant {
+        self.0 + time.saturating_sub(self.1) - self.1.saturating_sub(time)
     }
 }
 
-#[derive(Default, Serialize, Deserialize)]
-pub(super) struct Expiring<T> {
-    pub value: T,
-    /// The rest of the value's lifetime. A later call that hung may have used up all of it.
-    pub valid_for: Duration,
-}
-
-impl<T> Expiring<T> {
-    pub fn new(value: T, valid_for: Duration) -> Self {
-        Self { value, valid_for }
-    }
-}
-
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct UsageSample {
     pub processes: Option<ListedProcesses>,
     pub mig: Option<Mig>,
     pub profile: Option<Profile>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct ListedProcesses {
     pub usages: Vec<ProcessUsage>,
     /// Every process list that the GPU has was read.
     pub complete: bool,
+    /// The GPU's used memory at the time.
+    pub used: Option<u64>,
+    pub postponed: bool,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -102,6 +140,9 @@ pub(super) enum MissingReason {
     Unsupported,
     Implausible,
     Failed(DriverError),
+    Unanswered,
+    /// It is there, but is read less often than usual.
+    Postponed,
 }
 
 /// The driver's errors. Those that have the same remedy share a variant.
@@ -125,6 +166,13 @@ pub(super) enum DriverError {
     Unknown,
     #[error("{0}")]
     Other(String),
+}
+
+impl DriverError {
+    /// Whether the driver says that the GPU is at fault. Other errors may be the whole driver's.
+    pub fn blames_gpu(&self) -> bool {
+        matches!(self, Self::Lost | Self::ResetRequired)
+    }
 }
 
 impl From<NvmlError> for DriverError {

@@ -3,22 +3,20 @@
 
 use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use chrono::Utc;
 
-use super::protocol::{DriverError, RoundResult};
+use super::protocol::{Clock, DriverError, GpuReport};
 use super::tracked::TrackedGpu;
 use crate::model::fault::Observation;
 use crate::model::gpu::{GpuIdentity, GpuState, PciAddress, Vendor};
+use crate::model::status::SourceProblem;
 use crate::source::gpu::latest::LatestGpu;
 use crate::source::interface::SourceContext;
-use crate::source::sample_lifetime;
 use crate::source::workload::Processes;
 
-pub(super) const NO_ANSWER: &str = "it does not answer";
-/// How long a GPU may go without a sample while a child starts or is replaced.
-pub(super) const START_GRACE: Duration = Duration::from_secs(3);
+const NO_ANSWER: &str = "it does not answer";
 
 pub(super) struct GpuRegistry {
     gpus: Vec<TrackedGpu>,
@@ -27,7 +25,11 @@ pub(super) struct GpuRegistry {
     /// Something that `diagnosis::caveats` describes has changed.
     pub caveats_changed: bool,
     pub processes: Arc<Processes>,
-    interval: Duration,
+    /// When a GPU last answered.
+    pub answered_at: Option<Instant>,
+    clock: Clock,
+    /// The source has been reported as out of sight of all its GPUs.
+    is_reported_blind: bool,
     observations: SyncSender<Observation>,
 }
 
@@ -38,7 +40,9 @@ impl GpuRegistry {
             forbidden: Vec::new(),
             caveats_changed: false,
             processes: context.processes.clone(),
-            interval: context.config.interval,
+            answered_at: None,
+            clock: Clock::new(),
+            is_reported_blind: false,
             observations: context.observations.clone(),
         }
     }
@@ -72,7 +76,6 @@ impl GpuRegistry {
             }
         }
         self.gpus.retain(|gpu| gpu.slot.is_some() || gpu.identified);
-        self.expect_all_by(now + START_GRACE);
     }
 
     pub fn identify(&mut self, identity: GpuIdentity, now: Instant) {
@@ -82,16 +85,10 @@ impl GpuRegistry {
         };
         self.clear_slot(&identity);
         self.forbidden.retain(|&index| index != identity.index);
-        let is_new = !gpu.identified;
         gpu.identified = true;
         gpu.slot = Some(identity.index);
-        gpu.latest.gpu.identity = Arc::new(identity);
-        gpu.expect_by(now + START_GRACE);
+        gpu.set_identity(identity);
         self.gpus.push(gpu);
-        // Without persistence mode the driver starts GPUs in turn, so the others need more time.
-        for waiting in self.gpus.iter_mut().filter(|gpu| is_new && !gpu.has_state) {
-            waiting.latest.deadline = Some(now + START_GRACE);
-        }
         self.caveats_changed = true;
     }
 
@@ -114,36 +111,44 @@ impl GpuRegistry {
         });
     }
 
-    pub fn record_round(&mut self, index: u32, result: RoundResult, now: Instant) {
+    pub fn record(&mut self, index: u32, report: GpuReport, now: Instant) {
         let Some(position) = self.gpus.iter().position(|gpu| gpu.slot == Some(index)) else {
             return;
         };
         let gpu = &mut self.gpus[position];
-        let state = match result {
-            RoundResult::Sampled(sample) => {
-                let is_late = sample.is_late();
+        let former_refusal = gpu.refusal.take();
+        let state = match report {
+            GpuReport::Up(sample) => {
+                let answered_at = self.clock.instant(sample.answered_at);
+                self.answered_at = self.answered_at.max(Some(answered_at));
+                gpu.latest.valid_until = self.clock.instant(sample.valid_until);
                 let were_unnamed = gpu.has_only_unnamed_processes();
                 self.caveats_changed |= sample.missing_readings.is_some();
-                gpu.store(*sample, &self.processes, now);
+                gpu.store(*sample, &self.processes, answered_at);
                 self.caveats_changed |= were_unnamed != gpu.has_only_unnamed_processes();
-                if is_late {
-                    return;
-                }
                 GpuState::Up
             }
-            RoundResult::SkippedIdle => GpuState::Up,
-            RoundResult::Asleep => GpuState::Asleep,
+            GpuReport::Asleep { valid_until } => {
+                self.answered_at = Some(now);
+                gpu.latest.valid_until = self.clock.instant(valid_until);
+                GpuState::Asleep
+            }
             // A container or a job may have been given only some of the GPUs.
-            RoundResult::Failed(DriverError::NoPermission) if !gpu.identified => {
+            GpuReport::Refused(DriverError::NoPermission) if !gpu.identified => {
                 self.gpus.remove(position);
                 self.forbidden.push(index);
                 self.caveats_changed = true;
                 return;
             }
-            RoundResult::Failed(error) => GpuState::Down(error.to_string().into()),
+            GpuReport::Refused(error) => {
+                gpu.refusal = Some(error);
+                GpuState::Unknown
+            }
+            GpuReport::Down(None) => GpuState::Down(NO_ANSWER.into()),
+            GpuReport::Down(Some(error)) => GpuState::Down(error.to_string().into()),
         };
+        self.caveats_changed |= former_refusal != gpu.refusal;
         self.caveats_changed |= gpu.set_state(state, &self.observations);
-        gpu.expect_by(now + sample_lifetime(self.interval));
     }
 
     pub fn report_xid(&self, index: u32, xid: u32) {
@@ -154,21 +159,22 @@ impl GpuRegistry {
         }
     }
 
-    pub fn expect_all_by(&mut self, deadline: Instant) {
-        self.gpus.iter_mut().for_each(|gpu| gpu.expect_by(deadline));
+    /// `slot` is `None` for the GPUs that the current child does not have.
+    pub fn set_down(&mut self, slot: Option<u32>, reason: &str) {
+        for gpu in self.gpus.iter_mut().filter(|gpu| gpu.slot == slot) {
+            let down = GpuState::Down(reason.into());
+            self.caveats_changed |= gpu.set_state(down, &self.observations);
+        }
     }
 
-    pub fn next_deadline(&self) -> Option<Instant> {
-        self.gpus.iter().filter_map(|gpu| gpu.latest.deadline).min()
-    }
-
-    pub fn mark_overdue_down(&mut self, now: Instant, reason: &str) {
-        for gpu in &mut self.gpus {
-            if gpu.latest.deadline.is_some_and(|deadline| deadline <= now) {
-                let reason = gpu.slot.map_or("the driver no longer lists it", |_| reason);
-                let down = GpuState::Down(reason.into());
-                self.caveats_changed |= gpu.set_state(down, &self.observations);
-            }
+    /// Reports once that no GPU can be seen, and once that one can again.
+    pub fn report_source(&mut self, problem: Option<&SourceProblem>) {
+        if std::mem::replace(&mut self.is_reported_blind, problem.is_some()) != problem.is_some() {
+            let _ = self.observations.send(Observation::SourceState {
+                source: Vendor::Nvidia.source(),
+                problem: problem.cloned(),
+                time: Utc::now(),
+            });
         }
     }
 

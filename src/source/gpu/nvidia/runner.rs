@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::io::{self, Read};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -11,9 +12,9 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{SendFlags, send};
 
 use super::process::{NvmlProcess, UnkillableChildren, describe_exit};
-use super::protocol::{ChildMessage, DriverError, RoundResult};
-use super::registry::{GpuRegistry, NO_ANSWER};
-use super::supervisor::{ChildAction, Supervisor};
+use super::protocol::{ChildMessage, DriverError};
+use super::registry::GpuRegistry;
+use super::supervisor::{ChildAction, SourceReport, Supervisor};
 use super::{diagnosis, loader, pci};
 use crate::model::gpu::{Gpu, Vendor};
 use crate::model::node::Node;
@@ -34,11 +35,13 @@ struct NvmlSource {
     tracker: Arc<StatusTracker>,
     gpus: Mutex<Vec<LatestGpu>>,
     pci_devices: Mutex<Option<u32>>,
+    call_time: Mutex<Option<Duration>>,
+    is_starting: AtomicBool,
     /// A socket to the thread. A byte asks it to release the driver, and a shutdown asks it to end.
     control: UnixStream,
 }
 
-/// The source's first report comes once every GPU has been sampled or has timed out.
+/// The source's first report comes once every GPU has a state, or the driver has timed out.
 pub(in crate::source) fn start(context: &SourceContext) -> io::Result<Arc<dyn Source>> {
     let interval = context.config.interval;
     let (control, requests) = UnixStream::pair()?;
@@ -48,6 +51,8 @@ pub(in crate::source) fn start(context: &SourceContext) -> io::Result<Arc<dyn So
         tracker: StatusTracker::new(Vendor::Nvidia.source(), interval),
         gpus: Mutex::default(),
         pci_devices: Mutex::default(),
+        call_time: Mutex::default(),
+        is_starting: AtomicBool::new(true),
         control,
     });
     let runner = Runner {
@@ -72,11 +77,16 @@ impl Source for NvmlSource {
     fn gpus(&self) -> Option<Vec<Gpu>> {
         let latest = self.gpus.locked();
         let now = Instant::now();
-        Some(latest.iter().map(|it| it.current(now, NO_ANSWER)).collect())
+        Some(latest.iter().map(|it| it.current(now)).collect())
     }
 
     fn fill(&self, node: &mut Node) {
         node.nvidia_pci_devices = *self.pci_devices.locked();
+        node.nvml_call_time = *self.call_time.locked();
+    }
+
+    fn awaited(&self) -> Option<&'static str> {
+        (self.is_starting.load(Ordering::Acquire)).then_some("the NVIDIA driver")
     }
 
     fn release(&self) {
@@ -87,6 +97,12 @@ impl Source for NvmlSource {
         let _ = self.control.shutdown(Shutdown::Write);
         // The thread sends nothing, so this returns when the thread ends or the read times out.
         let _ = (&self.control).read_exact(&mut [0]);
+    }
+}
+
+impl NvmlSource {
+    fn count_call_time(&self, time: Duration) {
+        *self.call_time.locked().get_or_insert_default() += time;
     }
 }
 
@@ -138,10 +154,12 @@ impl Runner {
         for message in messages {
             match &message {
                 ChildMessage::Unavailable(error) => {
-                    return self.supervisor.unavailable(self.diagnose(error), now);
+                    let problem = self.diagnose(error);
+                    return self.supervisor.unavailable(problem, Some(error), now);
                 }
-                ChildMessage::Round(_, RoundResult::Sampled(sample)) => {
-                    self.source.tracker.count_implausible(sample.implausible);
+                ChildMessage::Report(report) => {
+                    self.source.tracker.count_implausible(report.implausible);
+                    self.source.count_call_time(report.call_time);
                 }
                 _ => {}
             }
@@ -152,18 +170,27 @@ impl Runner {
     fn read_probe(&mut self) {
         let Some(child) = &mut self.probe else { return };
         let Ok(messages) = child.receive() else {
-            return self.supervisor.stop_probe();
+            return self.supervisor.probe_ended();
         };
         for message in messages {
+            if let ChildMessage::Report(report) = &message {
+                self.source.count_call_time(report.call_time);
+            }
             self.supervisor.probe_sent(message, Instant::now());
         }
     }
 
     fn perform(&mut self, action: ChildAction) {
         match action {
+            // A new child would only queue behind the one that is blocked in the driver.
+            ChildAction::StartMain(_)
+                if self.supervisor.is_silent() && self.unkillable.count() > 0 =>
+            {
+                self.supervisor.postpone_start(Instant::now());
+            }
             ChildAction::StartMain(only) => match self.spawn(only) {
                 Ok(child) => self.main = Some(child),
-                Err(problem) => self.supervisor.unavailable(problem, Instant::now()),
+                Err(problem) => self.supervisor.unavailable(problem, None, Instant::now()),
             },
             // A probe must not use up the limit, or no new main child could start.
             ChildAction::StartProbe(_) if self.unkillable.count() + 1 >= MAX_UNKILLABLE => {}
@@ -205,16 +232,23 @@ impl Runner {
             let caveats = diagnosis::caveats(registry, &self.config.procfs);
             self.source.tracker.set_caveats(caveats);
         }
-        if let Some(outcome) = self.supervisor.take_report(Instant::now()) {
-            self.source.tracker.report(outcome);
+        let tracker = &self.source.tracker;
+        match self.supervisor.take_report(Instant::now()) {
+            Some(SourceReport::Working {
+                answered_at,
+                valid_until,
+            }) => tracker.report_success(answered_at, valid_until - answered_at),
+            Some(SourceReport::Failing(problem)) => tracker.report(Err(problem)),
+            None => {}
         }
+        let is_starting = self.supervisor.is_starting();
+        (self.source.is_starting).store(is_starting, Ordering::Release);
     }
 
     /// Returns on a request, a child's message or exit, the supervisor's deadline or `timeout`.
     fn wait(&mut self, mut timeout: Duration) {
-        if let Some(deadline) = self.supervisor.next_deadline() {
-            timeout = timeout.min(deadline.saturating_duration_since(Instant::now()));
-        }
+        let now = Instant::now();
+        timeout = timeout.min(self.supervisor.next_deadline(now) - now);
         if self.unkillable.count() > 0 {
             timeout = timeout.min(Duration::from_secs(1));
         }

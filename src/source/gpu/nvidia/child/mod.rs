@@ -1,10 +1,13 @@
 //! The process that calls the driver, so that a hang or a crash there cannot affect the agent.
 //!
-//! The child has a thread for each GPU and one for Xids. Its standard input is a socket to the
-//! agent. Its standard output is discarded, because the library prints there.
+//! `lanes` has the threads that read the GPUs, and `xids` the one that waits for Xids. Standard
+//! input is a socket to the agent. Standard output is discarded, because the library prints there.
 
 mod connection;
-mod worker;
+mod gpu;
+mod job;
+mod lanes;
+mod state;
 mod xids;
 
 use std::convert::Infallible;
@@ -16,19 +19,27 @@ use std::{env, fs, thread};
 
 use nvml_wrapper::Nvml;
 use rustix::process::{Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit};
+use strum::VariantArray;
 
 use self::connection::AgentSocket;
-use self::worker::{GpuWorker, WorkerContext};
+use self::gpu::ChildGpu;
+use self::job::Driver;
+use self::state::ChildState;
 use self::xids::XidListener;
 use super::ffi;
+use super::ffi::hardware::NewerFunctions;
+use super::ffi::version::DriverVersion;
 use super::pci::{self, Power};
-use super::protocol::{CHILD_FLAG, ChildConfig, ChildMessage, DriverError, RoundResult};
-use crate::model::gpu::PciAddress;
-use crate::source::spawn_thread;
+use super::protocol::{
+    CHILD_FLAG, ChildConfig, ChildMessage, Clock, DriverError, GpuReport, Report,
+};
+use super::read::tasks::task;
+use crate::model::gpu::{PciAddress, ReadingKind};
+use crate::source::{sample_lifetime, spawn_thread};
 
 const MAX_GPUS: u32 = 256;
-/// How often the child checks that it still has the same driver and GPUs.
-const RECOUNT_INTERVAL: Duration = Duration::from_secs(3);
+/// The agent expects a message this often, however long the interval.
+const MAX_SLEEP_CHECK_INTERVAL: Duration = Duration::from_secs(3);
 /// The pause between GPUs that start one at a time. A GPU's first round usually takes less.
 const STAGGER: Duration = Duration::from_millis(200);
 
@@ -77,38 +88,52 @@ fn read_gpus(
     let mut slots: Vec<_> = usable.map(|gpu| Some(gpu.address)).collect();
     wait_while_all_asleep(agent, sysfs, config.interval, &slots);
 
+    let began = Instant::now();
     let nvml = Nvml::builder().lib_path(library.as_os_str()).init()?;
     drop(loaded);
     let nvml: &Nvml = Box::leak(Box::new(nvml));
+    DriverVersion::remember(nvml);
     let count = nvml.device_count()?;
     // The driver numbers GPUs in the order of their addresses, but in a container it may have fewer.
     if slots.len() != count as usize {
         slots.clear();
     }
     slots.resize(count.min(MAX_GPUS) as usize, None);
-    let context: &WorkerContext = Box::leak(Box::new(WorkerContext {
+    let kinds = ReadingKind::VARIANTS.iter().copied();
+    let wanted = kinds.filter(|kind| !config.skipped_readings.contains(kind));
+    let driver: &Driver = Box::leak(Box::new(Driver {
         nvml,
+        newer: NewerFunctions::of(library),
         agent,
-        sysfs: sysfs.to_owned(),
-        interval: config.interval,
         xids: start_xid_listener(nvml, agent),
-        started: Instant::now(),
+        gpu_count: count,
+        tasks: wanted.map(task).collect(),
     }));
     agent.send(&ChildMessage::Opened(slots.clone()));
+    agent.send(&ChildMessage::Report(Report {
+        call_time: began.elapsed(),
+        ..Report::default()
+    }));
+
     let stagger = config.only.as_ref().map_or(Duration::ZERO, |_| STAGGER);
-    for index in config.only.unwrap_or_else(|| (0..count).collect()) {
-        if let Some(&address) = slots.get(index as usize) {
-            let work = move || GpuWorker::new(context, index, address).run();
-            spawn(&format!("gpu{index}"), work)?;
-            thread::sleep(stagger);
-        }
-    }
-    loop {
-        thread::sleep(RECOUNT_INTERVAL);
-        if nvml.device_count().ok() != Some(count) {
-            agent.send_and_exit(&ChildMessage::Outdated);
-        }
-    }
+    let indices = config.only.unwrap_or_else(|| (0..count).collect());
+    let gpus = indices.into_iter().filter_map(|index| {
+        let power = Power::of(sysfs, *slots.get(index as usize)?);
+        Some(ChildGpu::new(
+            index,
+            power,
+            driver.tasks.len(),
+            config.interval,
+        ))
+    });
+    let state = ChildState::new(
+        driver,
+        gpus.collect(),
+        sysfs.into(),
+        config.interval,
+        stagger,
+    );
+    lanes::run(driver, state)
 }
 
 /// Starting the library would wake the GPUs. Returns at once unless all of them are asleep.
@@ -125,10 +150,14 @@ fn wait_while_all_asleep(
     }
     agent.send(&ChildMessage::Opened(slots.to_vec()));
     while gpus.iter().all(Power::is_asleep) {
-        for (index, _) in (0..).zip(&gpus) {
-            agent.send(&ChildMessage::Round(index, RoundResult::Asleep));
-        }
-        thread::sleep(interval);
+        let valid_until = Clock::new().timestamp(Instant::now() + sample_lifetime(interval));
+        let asleep = (0..gpus.len() as u32).map(|index| (index, GpuReport::Asleep { valid_until }));
+        agent.send(&ChildMessage::Report(Report {
+            gpus: asleep.collect(),
+            is_complete: true,
+            ..Report::default()
+        }));
+        thread::sleep(interval.min(MAX_SLEEP_CHECK_INTERVAL));
     }
     agent.send_and_exit(&ChildMessage::Outdated)
 }
@@ -138,11 +167,7 @@ fn start_xid_listener(
     agent: &'static AgentSocket,
 ) -> Result<&'static XidListener, DriverError> {
     let listener: &XidListener = Box::leak(Box::new(XidListener::new(nvml)?));
-    spawn("xids", || listener.run(agent))?;
+    spawn_thread("xids", || listener.run(agent))
+        .map_err(|error| DriverError::Other(format!("cannot start a thread: {error}")))?;
     Ok(listener)
-}
-
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), DriverError> {
-    let started = spawn_thread(name, work);
-    started.map_err(|error| DriverError::Other(format!("cannot start a thread: {error}")))
 }

@@ -32,11 +32,19 @@ impl XidListener {
         })
     }
 
-    /// Registers the GPU, and returns whether its Xids are being delivered.
-    pub fn watch(&self, device: &Device, index: u32) -> NvmlResult<bool> {
+    pub fn watch(&self, device: &Device, index: u32) -> NvmlResult<()> {
         self.set.watch(device, index)?;
         self.has_gpu.call_once(|| ());
-        Ok(!self.is_failing.load(Ordering::Relaxed))
+        Ok(())
+    }
+
+    pub fn has(&self, device: &Device, index: u32) -> bool {
+        self.set.has(device, index)
+    }
+
+    /// Whether the Xids of the watched GPUs are being delivered.
+    pub fn is_working(&self) -> bool {
+        !self.is_failing.load(Ordering::Relaxed)
     }
 
     pub fn run(&self, agent: &AgentSocket) {

@@ -20,7 +20,7 @@ pub struct XidSet {
     members: Mutex<Vec<(usize, u32)>>,
 }
 
-// SAFETY: the library is thread-safe, and the set is never freed.
+// SAFETY: the event functions are thread-safe, and the set is never freed.
 unsafe impl Send for XidSet {}
 // SAFETY: as above.
 unsafe impl Sync for XidSet {}
@@ -33,14 +33,16 @@ impl XidSet {
         Ok(Self { nvml, set, members })
     }
 
-    /// Does nothing for a GPU that is in the set.
+    pub fn has(&self, device: &Device, index: u32) -> bool {
+        // SAFETY: the handle is only compared.
+        let member = (unsafe { device.handle() }.addr(), index);
+        self.members.locked().contains(&member)
+    }
+
     pub fn watch(&self, device: &Device, index: u32) -> NvmlResult<()> {
         // SAFETY: the handle is only compared, and passed back to its library.
         let handle = unsafe { device.handle() };
         let member = (handle.addr(), index);
-        if self.members.locked().contains(&member) {
-            return Ok(());
-        }
         // Add the GPU before registering it, because an event can arrive before the call returns.
         self.members.locked().push(member);
         call!(self.nvml, nvmlDeviceRegisterEvents(handle, XID, self.set))

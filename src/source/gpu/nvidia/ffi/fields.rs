@@ -1,11 +1,16 @@
 //! Field values. `nvml-wrapper` cannot set their scope, and does not decode every type.
 
+use std::ops::RangeInclusive;
+
+use nvml_wrapper::Device;
 use nvml_wrapper::error::{NvmlError, nvml_try};
-use nvml_wrapper::{Device, FieldIdScheme};
 use nvml_wrapper_sys::bindings::field_id::NVML_FI_DEV_MEMORY_TEMP;
 use nvml_wrapper_sys::bindings::*;
 
 use super::NvmlResult;
+use super::version::DriverVersion;
+
+const SLOWDOWN_TIMES: RangeInclusive<u32> = 251..=253;
 
 /// Reads one or more fields in one call. Each is given as its id in the bindings and its scope. An
 /// `i128` holds every integer type that a field can have.
@@ -15,7 +20,7 @@ pub fn read(
 ) -> NvmlResult<impl Iterator<Item = NvmlResult<i128>>> {
     let nvml = device.nvml();
     let request = |(id, scope)| nvmlFieldValue_t {
-        fieldId: renumber(nvml.field_id_scheme(), id),
+        fieldId: renumber(id),
         scopeId: scope,
         ..zeroed!(nvmlFieldValue_t)
     };
@@ -28,12 +33,18 @@ pub fn read(
     Ok(values.into_iter().map(|value| decode(&value)))
 }
 
+/// Whether this driver has the field. Before 575 the ids of the slowdown times mean other things.
+pub fn exists(id: u32) -> bool {
+    !SLOWDOWN_TIMES.contains(&id) || DriverVersion::loaded() >= Some(DriverVersion(575, 0))
+}
+
 /// Converts a field id of the bindings to the driver's. Driver 580.82 moved the slowdown times.
 /// It also moved fields 256 to 273, which the agent does not read.
-fn renumber(scheme: FieldIdScheme, id: u32) -> u32 {
-    match (scheme, id) {
-        (FieldIdScheme::V13Update1, 251..=255) => id + 18,
-        _ => id,
+fn renumber(id: u32) -> u32 {
+    let has_moved = DriverVersion::loaded() >= Some(DriverVersion(580, 82));
+    match has_moved && SLOWDOWN_TIMES.contains(&id) {
+        true => id + 18,
+        false => id,
     }
 }
 

@@ -32,9 +32,21 @@ macro_rules! zeroed {
     };
 }
 
+/// The same, with its `version` set.
+macro_rules! versioned {
+    ($structure:ty, $version:literal) => {{
+        let mut structure = zeroed!($structure);
+        structure.version = size_of::<$structure>() as u32 | $version << 24;
+        structure
+    }};
+}
+
 pub(super) mod events;
 pub(super) mod fields;
+pub(super) mod gpm;
+pub(super) mod hardware;
 pub(super) mod processes;
+pub(super) mod version;
 
 use std::error::Error;
 use std::path::Path;
@@ -52,26 +64,22 @@ pub(super) type NvmlResult<T> = Result<T, NvmlError>;
 /// Whether the GPU or its driver lacks the feature, so that the call would fail again.
 pub(super) fn is_unsupported(error: &NvmlError) -> bool {
     const VERSION_MISMATCH: u32 = nvmlReturn_enum_NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    const DEPRECATED: u32 = nvmlReturn_enum_NVML_ERROR_DEPRECATED;
     matches!(
         error,
         NvmlError::NotSupported
             | NvmlError::FunctionNotFound
             | NvmlError::FailedToLoadSymbol(_)
-            | NvmlError::UnexpectedVariant(VERSION_MISMATCH)
+            | NvmlError::UnexpectedVariant(VERSION_MISMATCH | DEPRECATED)
     )
 }
 
-/// Returns `first`, or calls `second` if the driver lacks the first function.
+/// Returns `first`, or calls `second` if the driver or the GPU lacks the first function.
 fn or_if_missing<T>(first: NvmlResult<T>, second: impl FnOnce() -> NvmlResult<T>) -> NvmlResult<T> {
     match first {
-        Err(NvmlError::FunctionNotFound | NvmlError::FailedToLoadSymbol(_)) => second(),
+        Err(error) if is_unsupported(&error) => second(),
         answer => answer,
     }
-}
-
-/// The `version` of a versioned structure.
-const fn version_of<T>(version: u32) -> u32 {
-    size_of::<T>() as u32 | version << 24
 }
 
 /// Loads the library without starting it, which touches no GPU. The error is the loader's.
@@ -105,16 +113,14 @@ pub(super) fn memory(device: &Device) -> NvmlResult<Memory> {
 /// Degrees Celsius. The first function is deprecated, and only recent drivers have the second.
 pub(super) fn temperature(device: &Device) -> NvmlResult<u32> {
     or_if_missing(device.temperature(TemperatureSensor::Gpu), || {
-        let mut request = zeroed!(nvmlTemperature_t);
-        request.version = version_of::<nvmlTemperature_t>(1);
+        let request = versioned!(nvmlTemperature_t, 1);
         let reading = query!(device, nvmlDeviceGetTemperatureV(), request)?;
         Ok(reading.temperature.cast_unsigned())
     })
 }
 
 pub(super) fn temperature_margin(device: &Device) -> NvmlResult<i32> {
-    let mut request = zeroed!(nvmlMarginTemperature_t);
-    request.version = version_of::<nvmlMarginTemperature_t>(1);
+    let request = versioned!(nvmlMarginTemperature_t, 1);
     Ok(query!(device, nvmlDeviceGetMarginTemperature(), request)?.marginTemperature)
 }
 

@@ -5,6 +5,7 @@ use nvml_wrapper::Device;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper_sys::bindings::*;
 
+use super::version::DriverVersion;
 use super::{NvmlResult, or_if_missing};
 
 const INITIAL_CAPACITY: u32 = 32;
@@ -17,16 +18,37 @@ pub enum ProcessKind {
     Mps,
 }
 
+/// What the `_v3` functions of drivers 535.43 to 535.86 write, without a version of its own.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct WideEntry {
+    info: nvmlProcessInfo_t,
+    protected_memory: u64,
+}
+
 pub fn running(device: &Device, kind: ProcessKind) -> NvmlResult<Vec<nvmlProcessInfo_t>> {
-    macro_rules! with_fallback {
-        ($v3:ident, $v2:ident) => {
-            fetch(zeroed!(nvmlProcessInfo_t), |count, entries| {
-                let answer = call!(device.nvml(), $v3(device.handle(), count, entries));
-                or_if_missing(answer, || {
-                    call!(device.nvml(), $v2(device.handle(), count, entries))
-                })
+    let wide_versions = DriverVersion(535, 43)..DriverVersion(535, 98);
+    let is_wide = DriverVersion::loaded().map(|version| wide_versions.contains(&version));
+    macro_rules! list {
+        ($function:ident, $entry:ty) => {
+            fetch(zeroed!($entry), |count, entries| {
+                call!(
+                    device.nvml(),
+                    $function(device.handle(), count, entries.cast())
+                )
             })
         };
+    }
+    macro_rules! with_fallback {
+        ($v3:ident, $v2:ident) => {{
+            let newer = match is_wide {
+                Some(false) => list!($v3, nvmlProcessInfo_t),
+                Some(true) => list!($v3, WideEntry)
+                    .map(|entries| entries.iter().map(|entry| entry.info).collect()),
+                None => Err(NvmlError::FunctionNotFound),
+            };
+            or_if_missing(newer, || list!($v2, nvmlProcessInfo_t))
+        }};
     }
     match kind {
         ProcessKind::Compute => with_fallback!(
@@ -52,10 +74,41 @@ pub fn utilization(device: &Device, since: u64) -> NvmlResult<Vec<nvmlProcessUti
             nvmlDeviceGetProcessUtilization(device.handle(), entries, count, since)
         )
     });
-    match samples {
+    match or_if_missing(samples, || utilization_info(device, since)) {
         Err(NvmlError::NotFound) => Ok(Vec::new()),
         samples => samples,
     }
+}
+
+/// Some Blackwell GPUs support only this call.
+fn utilization_info(
+    device: &Device,
+    since: u64,
+) -> NvmlResult<Vec<nvmlProcessUtilizationSample_t>> {
+    let samples = fetch(
+        zeroed!(nvmlProcessUtilizationInfo_v1_t),
+        |count, entries| {
+            let mut request = versioned!(nvmlProcessesUtilizationInfo_v1_t, 1);
+            request.processSamplesCount = *count;
+            request.lastSeenTimeStamp = since;
+            request.procUtilArray = entries;
+            let answer = call!(
+                device.nvml(),
+                nvmlDeviceGetProcessesUtilizationInfo(device.handle(), &mut request)
+            );
+            *count = request.processSamplesCount;
+            answer
+        },
+    )?;
+    let convert = |info: &nvmlProcessUtilizationInfo_v1_t| nvmlProcessUtilizationSample_t {
+        pid: info.pid,
+        timeStamp: info.timeStamp,
+        smUtil: info.smUtil,
+        memUtil: info.memUtil,
+        encUtil: info.encUtil,
+        decUtil: info.decUtil,
+    };
+    Ok(samples.iter().map(convert).collect())
 }
 
 /// Repeats a call with a larger buffer until the result fits.

@@ -1,4 +1,4 @@
-//! Makes the calls to one GPU, and remembers which readings are missing and why.
+//! Makes the calls of one job, and notes which readings are missing and why.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -8,6 +8,7 @@ use nvml_wrapper::Device;
 use super::plausible;
 use crate::source::gpu::nvidia::ffi::{self, NvmlResult};
 use crate::source::gpu::nvidia::protocol::{DriverError, MissingReason};
+use crate::source::gpu::nvidia::schedule::FollowUp;
 use crate::source::gpu::scale::Scale;
 
 /// A reading's name in `doctor`, and its key in the list of missing readings.
@@ -18,51 +19,44 @@ pub(super) type NvmlField = (ReadingName, u32);
 
 const FIELDS: ReadingName = "field values";
 
-#[derive(Default)]
-pub struct Calls {
-    /// How many values were dropped since the caller last reset this count.
+pub type MissingReadings = BTreeMap<ReadingName, MissingReason>;
+
+pub struct Calls<'a> {
+    /// It starts as the job's previous run left it. What is unsupported or forbidden is not asked for.
+    pub missing: MissingReadings,
+    /// How many values were dropped.
     pub implausible: u64,
-    missing: BTreeMap<ReadingName, MissingReason>,
-    /// The value of `missing` that the agent was last sent.
-    reported_missing: Option<BTreeMap<ReadingName, MissingReason>>,
-    round: Round,
+    pub follow_up: Option<FollowUp>,
+    /// The GPU is lost, so the job makes no more calls.
+    pub is_lost: bool,
+    has_value: bool,
+    /// Is told when each call returns, and whether it gave a value or "not supported".
+    observer: &'a dyn Fn(bool),
 }
 
-#[derive(Default)]
-struct Round {
-    answered: bool,
-    first_error: Option<DriverError>,
-    /// The GPU is lost or needs a reset, so this round makes no more calls.
-    fatal: Option<DriverError>,
-}
-
-impl Calls {
-    pub fn begin_round(&mut self) {
-        self.round = Round::default();
-    }
-
-    /// An error if the GPU is lost, or has failed every call of this round.
-    pub fn check_round(&self) -> Result<(), DriverError> {
-        match (&self.round.fatal, &self.round.first_error) {
-            (Some(error), _) => Err(error.clone()),
-            (None, Some(error)) if !self.round.answered => Err(error.clone()),
-            _ => Ok(()),
+impl<'a> Calls<'a> {
+    pub fn new(missing: MissingReadings, observer: &'a dyn Fn(bool)) -> Self {
+        Self {
+            missing,
+            implausible: 0,
+            follow_up: None,
+            is_lost: false,
+            has_value: false,
+            observer,
         }
     }
 
-    /// Retries unsupported and forbidden calls in the next round.
-    pub fn retry_all(&mut self) {
-        self.missing.clear();
+    /// Whether everything that the job asked for is unsupported or forbidden.
+    pub fn is_futile(&self) -> bool {
+        let mut names = self.missing.keys();
+        !self.has_value && !self.missing.is_empty() && names.all(|name| self.should_skip(name))
     }
 
-    /// The missing readings, unless they are the same as at the previous call.
-    pub fn missing_if_changed(&mut self) -> Option<Vec<(String, MissingReason)>> {
-        if self.reported_missing.as_ref() == Some(&self.missing) {
-            return None;
-        }
-        self.reported_missing = Some(self.missing.clone());
-        let missing = self.missing.clone().into_iter();
-        Some(missing.map(|(name, why)| (name.into(), why)).collect())
+    /// Makes a call whose result the caller deals with.
+    pub fn observe<T>(&self, call: impl FnOnce() -> NvmlResult<T>) -> NvmlResult<T> {
+        let answer = call();
+        (self.observer)(answer.as_ref().err().is_none_or(ffi::is_unsupported));
+        answer
     }
 
     pub(super) fn mark_unsupported(&mut self, name: ReadingName) {
@@ -96,12 +90,11 @@ impl Calls {
         name: ReadingName,
         call: impl FnOnce() -> NvmlResult<T>,
     ) -> Option<T> {
-        if self.round.fatal.is_some() {
+        if self.is_lost {
             return None;
         }
-        let answer = call();
-        self.round.answered |= answer.is_ok();
-        self.record(name, answer)
+        let answer = self.observe(call);
+        self.note(name, answer)
     }
 
     /// Queries a number, and converts it to base units.
@@ -143,6 +136,9 @@ impl Calls {
         fields: [NvmlField; N],
         convert: impl Fn(i128) -> Option<T>,
     ) -> [Option<T>; N] {
+        for (name, _) in fields.iter().filter(|(_, id)| !ffi::fields::exists(*id)) {
+            self.mark_unsupported(name);
+        }
         let wanted = fields.map(|(name, id)| (!self.should_skip(name)).then_some((name, id)));
         let ids = wanted.iter().flatten().map(|&(_, id)| (id, scope));
         let answers = (wanted.iter().any(Option::is_some))
@@ -150,9 +146,39 @@ impl Calls {
         let mut answers = answers.flatten().into_iter().flatten();
         wanted.map(|field| {
             let (name, _) = field?;
-            let value = self.record(name, answers.next()?)?;
+            let value = self.note(name, answers.next()?)?;
             self.check(name, convert(value))
         })
+    }
+
+    /// Reads the same fields of each link in one call. A field counts as missing if no link has it.
+    pub(super) fn fields_by_link<const N: usize>(
+        &mut self,
+        device: &Device,
+        link_count: u32,
+        fields: [NvmlField; N],
+    ) -> Vec<[Option<u64>; N]> {
+        let mut links = vec![[None; N]; link_count as usize];
+        let wanted = (0..N).filter(|&position| !self.should_skip(fields[position].0));
+        let wanted: Vec<_> = wanted.collect();
+        if wanted.is_empty() || links.is_empty() {
+            return links;
+        }
+        let of_every_link = |&at: &usize| (0..link_count).map(move |link| (fields[at].1, link));
+        let ids = wanted.iter().flat_map(of_every_link);
+        let answers = self.query(FIELDS, || ffi::fields::read(device, ids));
+        let mut answers = answers.into_iter().flatten();
+        for &position in &wanted {
+            let (name, _) = fields[position];
+            for (link, answer) in links.iter_mut().zip(&mut answers) {
+                let value = self.note(name, answer);
+                link[position] = value.and_then(|it| self.check(name, plausible::count(it)));
+            }
+            if links.iter().any(|link| link[position].is_some()) {
+                self.missing.remove(name);
+            }
+        }
+        links
     }
 
     pub(super) fn counts<const N: usize>(
@@ -179,19 +205,18 @@ impl Calls {
         )
     }
 
-    fn record<T>(&mut self, name: ReadingName, answer: NvmlResult<T>) -> Option<T> {
+    /// Notes why there is no value, if there is none.
+    pub(super) fn note<T>(&mut self, name: ReadingName, answer: NvmlResult<T>) -> Option<T> {
         let reason = match answer {
             Ok(value) => {
                 self.missing.remove(name);
+                self.has_value |= name != FIELDS;
                 return Some(value);
             }
             Err(error) if ffi::is_unsupported(&error) => MissingReason::Unsupported,
             Err(error) => {
                 let error = DriverError::from(error);
-                if matches!(error, DriverError::Lost | DriverError::ResetRequired) {
-                    self.round.fatal = Some(error.clone());
-                }
-                self.round.first_error.get_or_insert_with(|| error.clone());
+                self.is_lost |= error == DriverError::Lost;
                 MissingReason::Failed(error)
             }
         };

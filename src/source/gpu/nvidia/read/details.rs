@@ -1,67 +1,55 @@
-//! Limits, fans, throttled time and the health of the memory.
+//! Limits, fans and throttled time.
 
 use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::TemperatureThreshold;
+use nvml_wrapper_sys::bindings::NVML_POWER_SCOPE_MODULE;
 use nvml_wrapper_sys::bindings::field_id::*;
 
-use super::calls::{Calls, NvmlField};
-use super::links::LinkReader;
+use super::calls::Calls;
 use super::plausible::{CELSIUS, CELSIUS_MARGIN, FAN_PERCENT, MAX_BYTES, MILLIWATTS, NANOSECONDS};
 use super::readings;
-use crate::model::gpu::{
-    ErrorCounts, GpuDetails, MemoryHealth, RecoveryAction, TemperatureLimits, ThrottledTime,
-};
+use crate::model::gpu::{Clocks, TemperatureLimits, ThrottledTime};
 use crate::source::gpu::nvidia::ffi;
 
-const ECC_MODE: NvmlField = ("ECC mode", NVML_FI_DEV_ECC_CURRENT);
-const PENDING_REMAPS: NvmlField = ("pending remaps", NVML_FI_DEV_REMAPPED_PENDING);
-const FAILED_REMAPS: NvmlField = ("failed remaps", NVML_FI_DEV_REMAPPED_FAILURE);
-const RETIREMENTS: NvmlField = ("pending retirements", NVML_FI_DEV_RETIRED_PENDING);
-const CORRECTED_ECC: NvmlField = ("corrected ECC errors", NVML_FI_DEV_ECC_SBE_VOL_TOTAL);
-const UNCORRECTED_ECC: NvmlField = ("uncorrected ECC errors", NVML_FI_DEV_ECC_DBE_VOL_TOTAL);
-const RECOVERY_ACTION: NvmlField = ("recovery action", NVML_FI_DEV_GET_GPU_RECOVERY_ACTION);
+/// The used and the total bytes.
+pub(super) fn bar1(device: &Device, calls: &mut Calls) -> Option<(u64, u64)> {
+    let bar1 = calls.query("BAR1", || device.bar1_memory_info())?;
+    let plausible = bar1.used <= bar1.total && bar1.total <= MAX_BYTES;
+    calls.check("BAR1", plausible.then_some((bar1.used, bar1.total)))
+}
 
-pub fn read(device: &Device, calls: &mut Calls, links: &mut LinkReader) -> GpuDetails {
-    let bar1 = calls.query("BAR1", || device.bar1_memory_info());
-    let bar1 = bar1.and_then(|bar1| {
-        let plausible = bar1.used <= bar1.total && bar1.total <= MAX_BYTES;
-        calls.check("BAR1", plausible.then_some(bar1))
-    });
-    let clock_names = [
+pub(super) fn max_clocks(device: &Device, calls: &mut Calls) -> Clocks {
+    let names = [
         "top SM clock",
         "top memory clock",
         "top graphics clock",
         "top video clock",
     ];
-    let memory_health = memory_health(device, calls);
-    let recovery_action = recovery_action(device, calls);
-    let health_unread = calls.field_failed(UNCORRECTED_ECC, memory_health.ecc.uncorrected)
-        || calls.field_failed(PENDING_REMAPS, memory_health.remap_pending)
-        || calls.field_failed(FAILED_REMAPS, memory_health.remap_failed)
-        || calls.field_failed(RETIREMENTS, memory_health.retirement_pending)
-        || calls.field_failed(RECOVERY_ACTION, recovery_action);
-    GpuDetails {
-        power_limit: calls.measure("power limit", &MILLIWATTS, || device.enforced_power_limit()),
-        max_clocks: readings::clocks(calls, clock_names, |clock| device.max_clock_info(clock)),
-        temperature_limits: temperature_limits(device, calls),
-        temperature_margin: calls.measure("temperature margin", &CELSIUS_MARGIN, || {
-            ffi::temperature_margin(device)
-        }),
-        margin_limits: margin_limits(device, calls),
-        fans: fans(device, calls),
-        bar1_used: bar1.as_ref().map(|bar1| bar1.used),
-        bar1_total: bar1.map(|bar1| bar1.total),
-        throttled: throttled(device, calls),
-        pcie: links.pcie(device, calls),
-        nvlink: links.nvlink(device, calls),
-        memory_health,
-        recovery_action,
-        health_unread,
-        licensed: calls.query("vGPU licence", || ffi::is_licensed(device)),
-    }
+    readings::named_clocks(calls, names, |clock| device.max_clock_info(clock))
 }
 
-fn temperature_limits(device: &Device, calls: &mut Calls) -> TemperatureLimits {
+pub(super) fn power_limit(device: &Device, calls: &mut Calls) -> Option<f64> {
+    calls.measure("power limit", &MILLIWATTS, || device.enforced_power_limit())
+}
+
+pub(super) fn module_power(device: &Device, calls: &mut Calls) -> Option<f64> {
+    let field = [("module power", NVML_FI_DEV_POWER_AVERAGE)];
+    let convert = |milliwatts| MILLIWATTS.convert(milliwatts as f64);
+    let [watts] = calls.fields(device, NVML_POWER_SCOPE_MODULE, field, convert);
+    watts
+}
+
+pub(super) fn temperature_margin(device: &Device, calls: &mut Calls) -> Option<f64> {
+    calls.measure("temperature margin", &CELSIUS_MARGIN, || {
+        ffi::temperature_margin(device)
+    })
+}
+
+pub(super) fn is_licensed(device: &Device, calls: &mut Calls) -> Option<bool> {
+    calls.query("vGPU licence", || ffi::is_licensed(device))
+}
+
+pub(super) fn temperature_limits(device: &Device, calls: &mut Calls) -> TemperatureLimits {
     let mut read =
         |name, kind| calls.measure(name, &CELSIUS, || device.temperature_threshold(kind));
     TemperatureLimits {
@@ -72,7 +60,7 @@ fn temperature_limits(device: &Device, calls: &mut Calls) -> TemperatureLimits {
     }
 }
 
-fn margin_limits(device: &Device, calls: &mut Calls) -> TemperatureLimits {
+pub(super) fn margin_limits(device: &Device, calls: &mut Calls) -> TemperatureLimits {
     let fields = [
         ("top T.Limit", NVML_FI_DEV_TEMPERATURE_GPU_MAX_TLIMIT),
         ("slowdown T.Limit", NVML_FI_DEV_TEMPERATURE_SLOWDOWN_TLIMIT),
@@ -88,14 +76,14 @@ fn margin_limits(device: &Device, calls: &mut Calls) -> TemperatureLimits {
     }
 }
 
-fn fans(device: &Device, calls: &mut Calls) -> Vec<Option<f64>> {
+pub(super) fn fans(device: &Device, calls: &mut Calls) -> Vec<Option<f64>> {
     // Old drivers cannot count fans, but do report the first fan's speed.
     let count = calls.within("fan count", 0..=16, || device.num_fans());
     let speed = |fan| calls.measure("fan speed", &FAN_PERCENT, || device.fan_speed(fan));
     (0..count.unwrap_or(1)).map(speed).collect()
 }
 
-fn throttled(device: &Device, calls: &mut Calls) -> ThrottledTime {
+pub(super) fn throttled(device: &Device, calls: &mut Calls) -> ThrottledTime {
     let fields = [
         ("power-capped time", NVML_FI_DEV_PERF_POLICY_POWER),
         ("thermally capped time", NVML_FI_DEV_PERF_POLICY_THERMAL),
@@ -144,54 +132,4 @@ fn throttled(device: &Device, calls: &mut Calls) -> ThrottledTime {
         hw_thermal,
         power_brake,
     }
-}
-
-fn memory_health(device: &Device, calls: &mut Calls) -> MemoryHealth {
-    let flags = [ECC_MODE, PENDING_REMAPS, FAILED_REMAPS, RETIREMENTS];
-    let [ecc_enabled, remap_pending, remap_failed, retirement_pending] =
-        calls.counts(device, flags).map(|flag| Some(flag? != 0));
-    let mut pair = |corrected, uncorrected| {
-        let [corrected, uncorrected] = calls.counts(device, [corrected, uncorrected]);
-        ErrorCounts {
-            corrected,
-            uncorrected,
-        }
-    };
-    MemoryHealth {
-        ecc_enabled,
-        ecc: pair(CORRECTED_ECC, UNCORRECTED_ECC),
-        ecc_lifetime: pair(
-            (
-                "lifetime corrected ECC errors",
-                NVML_FI_DEV_ECC_SBE_AGG_TOTAL,
-            ),
-            (
-                "lifetime uncorrected ECC errors",
-                NVML_FI_DEV_ECC_DBE_AGG_TOTAL,
-            ),
-        ),
-        remapped_rows: pair(
-            ("one-bit remapped rows", NVML_FI_DEV_REMAPPED_COR),
-            ("two-bit remapped rows", NVML_FI_DEV_REMAPPED_UNC),
-        ),
-        remap_pending,
-        remap_failed,
-        retired_pages: pair(
-            ("one-bit retired pages", NVML_FI_DEV_RETIRED_SBE),
-            ("two-bit retired pages", NVML_FI_DEV_RETIRED_DBE),
-        ),
-        retirement_pending,
-    }
-}
-
-fn recovery_action(device: &Device, calls: &mut Calls) -> Option<RecoveryAction> {
-    let [action] = calls.counts(device, [RECOVERY_ACTION]);
-    Some(match action? {
-        0 => RecoveryAction::None,
-        1 => RecoveryAction::Reset,
-        2 => RecoveryAction::Reboot,
-        3 => RecoveryAction::DrainPeerTraffic,
-        4 => RecoveryAction::DrainAndReset,
-        _ => RecoveryAction::Other,
-    })
 }

@@ -1,8 +1,9 @@
-//! Reads a GPU's identity.
+//! Reads a GPU's identity, and that of its board.
 
 use nvml_wrapper::Device;
 
-use crate::model::gpu::{GpuIdentity, PciAddress, Vendor};
+use super::calls::Calls;
+use crate::model::gpu::{Board, GpuIdentity, Location, PciAddress, Vendor};
 use crate::model::text;
 use crate::source::gpu::nvidia::ffi::{self, NvmlResult};
 
@@ -10,19 +11,19 @@ use crate::source::gpu::nvidia::ffi::{self, NvmlResult};
 const MAX_TEXT_BYTES: usize = 96;
 
 /// Also returns whether a call failed that might work later. The only error is a failed UUID call.
-pub fn read(device: &Device, index: u32) -> NvmlResult<(GpuIdentity, bool)> {
-    let uuid = match device.uuid() {
+pub fn read(device: &Device, calls: &Calls, index: u32) -> NvmlResult<(GpuIdentity, bool)> {
+    let uuid = match calls.observe(|| device.uuid()) {
         Err(error) if ffi::is_unsupported(&error) => None,
         answer => Some(clean(answer?)),
     };
     let mut incomplete = false;
-    let pci = optional(device.pci_info(), &mut incomplete);
+    let pci = optional(calls.observe(|| device.pci_info()), &mut incomplete);
     let pci = pci.and_then(|info| PciAddress::parse(&info.bus_id));
-    let model = optional(device.name(), &mut incomplete).map(clean);
-    let minor = optional(device.minor_number(), &mut incomplete);
+    let model = optional(calls.observe(|| device.name()), &mut incomplete).map(clean);
+    let minor = optional(calls.observe(|| device.minor_number()), &mut incomplete);
     let driver_version = optional(device.nvml().sys_driver_version(), &mut incomplete).map(clean);
-    let architecture = optional(ffi::architecture(device), &mut incomplete).and_then(architecture);
-    let unified_memory = ffi::memory(device).is_err_and(|error| ffi::is_unsupported(&error));
+    let architecture = calls.observe(|| ffi::architecture(device));
+    let architecture = optional(architecture, &mut incomplete).and_then(architecture_name);
     let id = uuid.or(pci.map(|address| address.to_string()));
     let identity = GpuIdentity {
         vendor: Vendor::Nvidia,
@@ -33,9 +34,37 @@ pub fn read(device: &Device, index: u32) -> NvmlResult<(GpuIdentity, bool)> {
         minor,
         driver_version,
         architecture: architecture.map(String::from),
-        unified_memory,
+        unified_memory: false,
     };
     Ok((identity, incomplete))
+}
+
+pub(super) fn board(device: &Device, calls: &mut Calls) -> Board {
+    let serial = calls.query("serial number", || device.serial());
+    let vbios = calls.query("VBIOS version", || device.vbios_version());
+    Board {
+        serial: serial.and_then(known_text),
+        vbios: vbios.and_then(known_text),
+        location: location(device, calls).unwrap_or_default(),
+    }
+}
+
+/// A GPU that is in no rack sets every bit of what it lacks.
+fn location(device: &Device, calls: &mut Calls) -> Option<Location> {
+    let platform = calls.query("place in the rack", || ffi::hardware::platform(device))?;
+    let known = |number: u8| (number != u8::MAX).then_some(number);
+    let serial = platform.chassisSerialNumber.into_iter();
+    let serial = serial.take_while(u8::is_ascii_graphic).map(char::from);
+    Some(Location {
+        chassis_serial: known_text(serial.collect()),
+        slot: known(platform.slotNumber),
+        tray: known(platform.trayIndex),
+        module: known(platform.moduleId),
+    })
+}
+
+fn known_text(text: String) -> Option<String> {
+    Some(clean(text)).filter(|text| !text.is_empty())
 }
 
 fn optional<T>(answer: NvmlResult<T>, incomplete: &mut bool) -> Option<T> {
@@ -48,7 +77,7 @@ pub(super) fn clean(text: String) -> String {
     text::one_line(&text, MAX_TEXT_BYTES)
 }
 
-fn architecture(number: u32) -> Option<&'static str> {
+fn architecture_name(number: u32) -> Option<&'static str> {
     Some(match number {
         2 => "kepler",
         3 => "maxwell",

@@ -1,11 +1,18 @@
 //! Converts NVML's results to the model. One reading's failure does not affect the others.
 
 pub(super) mod calls;
-pub(super) mod details;
+mod details;
+mod fabric;
+mod health;
 pub(super) mod identity;
-pub(super) mod links;
+mod mig;
+mod nvlink;
+pub(super) mod open_gpu;
+mod pcie;
+pub(super) mod ping;
 pub(super) mod plausible;
 mod processes;
 mod profile;
-pub(super) mod readings;
-pub(super) mod usage;
+mod readings;
+pub(super) mod tasks;
+mod usage;

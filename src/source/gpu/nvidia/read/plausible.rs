@@ -13,6 +13,9 @@ pub(super) const NANOSECONDS: Scale = scale(0.0..=1e18, 1.0, 1e9);
 pub(super) const KIB_PER_SECOND: Scale = scale(0.0..=1e9, 1024.0, 1.0);
 pub(super) const MIB_PER_SECOND: Scale = scale(0.0..=1e8, 1_048_576.0, 1.0);
 
+/// GPM divides two counters that are not sampled together, so a full share can pass 100 slightly.
+pub(super) const GPM_PERCENT: Scale = scale(0.0..=110.0, 1.0, 100.0);
+
 /// A pebibyte.
 pub(super) const MAX_BYTES: u64 = 1 << 50;
 

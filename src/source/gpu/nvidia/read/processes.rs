@@ -1,6 +1,7 @@
 //! The processes on a GPU or in a MIG instance.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use nvml_wrapper::Device;
 
@@ -16,6 +17,12 @@ const LISTS: [(ReadingName, ProcessKind); 3] = [
     ("graphics processes", ProcessKind::Graphics),
     ("MPS processes", ProcessKind::Mps),
 ];
+
+#[derive(Clone, Copy)]
+pub(super) struct ProcessActivity {
+    pub utilization: Utilization,
+    pub memory_busy: Option<f64>,
+}
 
 /// Lists each process once, sorted by pid. `None` if no list could be read. If `device` is a MIG
 /// instance, `mig` has its ids.
@@ -54,40 +61,40 @@ pub(super) fn list(
     // A process that is in several lists shows all of its memory in each, so keep one entry.
     usages.sort_unstable_by_key(|usage| (usage.pid, usage.mig, Reverse(usage.memory)));
     usages.dedup_by_key(|usage| (usage.pid, usage.mig));
-    answered.then_some(ListedProcesses { usages, complete })
+    answered.then_some(ListedProcesses {
+        usages,
+        complete,
+        ..ListedProcesses::default()
+    })
 }
 
-/// Sets the utilisation of each process that has a new sample. `usages` must be sorted by pid.
-/// `last_seen` is the time of the newest sample so far, in microseconds since the Unix epoch.
-pub(super) fn add_utilization(
+/// The newest sample of each process that has one. `last_seen` is the time of the newest sample so
+/// far, in microseconds since the Unix epoch.
+pub(super) fn utilization(
     device: &Device,
     calls: &mut Calls,
-    usages: &mut [ProcessUsage],
     last_seen: &mut u64,
-) {
+) -> BTreeMap<u32, ProcessActivity> {
     const NAME: ReadingName = "utilisation by process";
-    if usages.is_empty() {
-        return;
-    }
     // The driver may take a second between samples, and the clock may have been set back.
     let a_second_ago = chrono::Utc::now().timestamp_micros() - 1_000_000;
     let since = a_second_ago.unsigned_abs().min(*last_seen);
-    let Some(mut samples) = calls.query(NAME, || processes::utilization(device, since)) else {
-        return;
-    };
+    let samples = calls.query(NAME, || processes::utilization(device, since));
+    let mut samples = samples.unwrap_or_default();
     samples.sort_unstable_by_key(|sample| sample.timeStamp);
+    let mut by_pid = BTreeMap::new();
     for sample in samples {
         *last_seen = sample.timeStamp;
-        let position = usages.binary_search_by_key(&sample.pid, |usage| usage.pid);
-        let Some(usage) = position.ok().and_then(|position| usages.get_mut(position)) else {
-            continue;
-        };
         let mut ratio = |percent: u32| calls.check(NAME, PERCENT.convert(percent.into()));
-        usage.memory_busy = ratio(sample.memUtil);
-        usage.utilization = Utilization {
-            general: ratio(sample.smUtil),
-            encoder: ratio(sample.encUtil),
-            decoder: ratio(sample.decUtil),
+        let activity = ProcessActivity {
+            memory_busy: ratio(sample.memUtil),
+            utilization: Utilization {
+                general: ratio(sample.smUtil),
+                encoder: ratio(sample.encUtil),
+                decoder: ratio(sample.decUtil),
+            },
         };
+        by_pid.insert(sample.pid, activity);
     }
+    by_pid
 }

@@ -1,7 +1,7 @@
 //! GPM profiling, of a GPU and of its GPU instances.
 
+use std::mem::replace;
 use std::time::{Duration, Instant};
-use std::{mem, thread};
 
 use nvml_wrapper::Device;
 use nvml_wrapper::enums::gpm::GpmMetricId;
@@ -9,10 +9,11 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::gpm::{GpmSample, gpm_metrics_get};
 
 use super::calls::{Calls, ReadingName};
-use super::plausible::MIB_PER_SECOND;
-use crate::model::gpu::{MigIdentity, MigInstance, Profile, Traffic};
-use crate::source::gpu::nvidia::ffi::NvmlResult;
-use crate::source::gpu::scale::{PERCENT, Scale};
+use super::plausible::{GPM_PERCENT, MIB_PER_SECOND};
+use crate::model::gpu::{MigIdentity, Profile, Traffic};
+use crate::source::gpu::nvidia::ffi::gpm;
+use crate::source::gpu::nvidia::schedule::FollowUp;
+use crate::source::gpu::scale::Scale;
 
 /// The driver requires two samples to be more than 100 ms apart.
 const MIN_SAMPLE_SPACING: Duration = Duration::from_millis(110);
@@ -50,37 +51,41 @@ struct GpmTarget {
     /// `None` is the whole GPU.
     instance: Option<MigIdentity>,
     latest: GpmSample<'static>,
+    /// The sample before `latest`, whose memory the next one reuses.
+    spare: Option<GpmSample<'static>>,
     sampled_at: Instant,
+    /// The driver's own PCIe counters have 32 bits, and can wrap many times in a second.
+    pcie_bytes: [f64; 2],
 }
 
+/// Each profile with the id of its GPU instance, or `None` for the whole GPU.
+pub(super) type Profiles = Vec<(Option<u32>, Profile)>;
+
 impl Profiler {
-    /// Returns the whole GPU's profile, and fills in those of its instances.
+    /// `None` if it is too soon after the previous sample. The job then resumes when it is not.
     pub fn read(
         &mut self,
         device: &Device<'static>,
         calls: &mut Calls,
-        instances: &mut [MigInstance],
-    ) -> Option<Profile> {
+        instances: &[MigIdentity],
+    ) -> Option<Profiles> {
         if self.targets.is_empty() && !is_supported(device, calls) {
-            return None;
+            return Some(Vec::new());
         }
         self.update_targets(device, calls, instances);
-        // This sleeps only if a target was just added.
-        let newest = self.targets.iter().map(|target| target.sampled_at).max()?;
-        thread::sleep(MIN_SAMPLE_SPACING.saturating_sub(newest.elapsed()));
-
-        let mut whole = None;
+        let age = self.targets.iter().map(|it| it.sampled_at.elapsed()).min();
+        if let Some(pause) = age.and_then(|age| MIN_SAMPLE_SPACING.checked_sub(age)) {
+            calls.follow_up = Some(FollowUp::Resume(pause));
+            return None;
+        }
+        let mut profiles = Vec::new();
         self.targets.retain_mut(|target| {
             let profile = target.sample(device, calls);
-            match target.gpu_instance() {
-                None => whole.clone_from(&profile),
-                Some(id) => (instances.iter_mut())
-                    .filter(|instance| instance.identity.gpu_instance == id)
-                    .for_each(|instance| instance.profile.clone_from(&profile)),
-            }
-            profile.is_some()
+            let is_working = profile.is_some();
+            profiles.extend(profile.map(|profile| (target.gpu_instance(), profile)));
+            is_working
         });
-        whole
+        Some(profiles)
     }
 
     /// Keeps one target for the whole GPU, and one for each GPU instance that exists now.
@@ -88,10 +93,9 @@ impl Profiler {
         &mut self,
         device: &Device<'static>,
         calls: &mut Calls,
-        instances: &[MigInstance],
+        instances: &[MigIdentity],
     ) {
-        let current = instances.iter().map(|mig| Some(&mig.identity));
-        let current: Vec<_> = current.chain([None]).collect();
+        let current: Vec<_> = instances.iter().map(Some).chain([None]).collect();
         (self.targets).retain(|target| current.contains(&target.instance.as_ref()));
         for instance in current {
             let id = instance.map(|identity| identity.gpu_instance);
@@ -101,17 +105,14 @@ impl Profiler {
             self.targets.extend(calls.query(reading_name(id), || {
                 Ok(GpmTarget {
                     instance: instance.cloned(),
-                    latest: take_sample(device, id)?,
+                    latest: gpm::take(device, id, None)?,
+                    spare: None,
                     sampled_at: Instant::now(),
+                    pcie_bytes: [0.0; 2],
                 })
             }));
         }
     }
-}
-
-/// Samples the counters of the whole GPU, or of the GPU instance with this id.
-fn take_sample<'nvml>(device: &Device<'nvml>, id: Option<u32>) -> NvmlResult<GpmSample<'nvml>> {
-    id.map_or_else(|| device.gpm_sample(), |id| device.gpm_mig_sample(id))
 }
 
 fn reading_name(gpu_instance: Option<u32>) -> ReadingName {
@@ -125,11 +126,15 @@ impl GpmTarget {
 
     fn sample(&mut self, device: &Device<'static>, calls: &mut Calls) -> Option<Profile> {
         let id = self.gpu_instance();
-        let metrics = calls.query_always(reading_name(id), || {
-            let earlier = mem::replace(&mut self.latest, take_sample(device, id)?);
-            gpm_metrics_get(device.nvml(), &earlier, &self.latest, &METRICS)
+        let sample = calls.query_always(reading_name(id), || {
+            gpm::take(device, id, self.spare.take())
         })?;
-        self.sampled_at = Instant::now();
+        let began = replace(&mut self.sampled_at, Instant::now());
+        let seconds = (self.sampled_at - began).as_secs_f64();
+        let earlier = self.spare.insert(replace(&mut self.latest, sample));
+        let metrics = calls.query_always(reading_name(id), || {
+            gpm_metrics_get(device.nvml(), earlier, &self.latest, &METRICS)
+        })?;
 
         // The results come in the order of `METRICS`.
         let mut metrics = metrics.into_iter();
@@ -137,24 +142,42 @@ impl GpmTarget {
             let metric = metrics.next()?.ok().filter(|it| !it.value.is_nan())?;
             calls.check(reading_name(id), scale.convert(metric.value))
         };
+        let shares: [_; 9] = std::array::from_fn(|_| Some(next(&GPM_PERCENT)?.min(1.0)));
+        let [
+            graphics,
+            sm,
+            sm_occupancy,
+            tensor,
+            fp64,
+            fp32,
+            fp16,
+            integer,
+            dram,
+        ] = shares;
+        let [pcie, nvlink] = std::array::from_fn(|_| Traffic {
+            transmit: next(&MIB_PER_SECOND),
+            receive: next(&MIB_PER_SECOND),
+        });
+        let mut add_bytes = |direction: usize, rate: Option<f64>| {
+            self.pcie_bytes[direction] += rate? * seconds;
+            Some(self.pcie_bytes[direction] as u64)
+        };
         Some(Profile {
-            graphics: next(&PERCENT),
-            sm: next(&PERCENT),
-            sm_occupancy: next(&PERCENT),
-            tensor: next(&PERCENT),
-            fp64: next(&PERCENT),
-            fp32: next(&PERCENT),
-            fp16: next(&PERCENT),
-            integer: next(&PERCENT),
-            dram: next(&PERCENT),
-            pcie: Traffic {
-                transmit: next(&MIB_PER_SECOND),
-                receive: next(&MIB_PER_SECOND),
+            graphics,
+            sm,
+            sm_occupancy,
+            tensor,
+            fp64,
+            fp32,
+            fp16,
+            integer,
+            dram,
+            pcie,
+            pcie_bytes: Traffic {
+                transmit: add_bytes(0, pcie.transmit),
+                receive: add_bytes(1, pcie.receive),
             },
-            nvlink: Traffic {
-                transmit: next(&MIB_PER_SECOND),
-                receive: next(&MIB_PER_SECOND),
-            },
+            nvlink,
         })
     }
 }

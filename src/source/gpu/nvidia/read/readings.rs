@@ -1,4 +1,4 @@
-//! The cheap calls, made at every sample.
+//! The calls that are made at every interval.
 
 use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::Clock;
@@ -6,59 +6,78 @@ use nvml_wrapper_sys::bindings::field_id::NVML_FI_DEV_MEMORY_TEMP;
 
 use super::calls::{Calls, ReadingName};
 use super::plausible::{self, CELSIUS, MEGAHERTZ, MILLIJOULES, MILLIWATTS};
-use crate::model::gpu::{ClockEvents, Clocks, Memory, Readings, Utilization};
+use crate::model::gpu::{ClockEvents, Clocks, Memory};
 use crate::source::gpu::nvidia::ffi::{self, NvmlResult};
 use crate::source::gpu::scale::PERCENT;
 
-pub fn read(device: &Device, calls: &mut Calls) -> Readings {
-    let memory = memory(device, calls);
-    let rates = calls.query("utilisation", || device.utilization_rates());
-    let mut ratio = |percent: u32| calls.check("utilisation", PERCENT.convert(percent.into()));
-    let general = rates.as_ref().and_then(|rates| ratio(rates.gpu));
-    let memory_busy = rates.and_then(|rates| ratio(rates.memory));
-    let [memory_temperature] = calls.measures(
-        device,
-        &CELSIUS,
-        [("memory temperature", NVML_FI_DEV_MEMORY_TEMP)],
-    );
-    let clock_names = ["SM clock", "memory clock", "graphics clock", "video clock"];
-    Readings {
-        memory,
-        utilization: Utilization {
-            general,
-            encoder: calls.measure("encoder", &PERCENT, || {
-                Ok(device.encoder_utilization()?.utilization)
-            }),
-            decoder: calls.measure("decoder", &PERCENT, || {
-                Ok(device.decoder_utilization()?.utilization)
-            }),
-        },
-        memory_busy,
-        temperature: calls.measure("temperature", &CELSIUS, || ffi::temperature(device)),
-        memory_temperature,
-        power: calls.measure("power", &MILLIWATTS, || device.power_usage()),
-        energy: calls.measure("energy", &MILLIJOULES, || {
-            Ok(device.total_energy_consumption()? as f64)
-        }),
-        clocks: clocks(calls, clock_names, |clock| device.clock_info(clock)),
-        clock_events: calls.query("clock events", || {
-            ffi::clock_events(device).map(ClockEvents)
-        }),
-        performance_state: calls.within("performance state", 0..=15, || {
-            ffi::performance_state(device)
-        }),
-    }
-}
+pub(super) const MEMORY: ReadingName = "memory";
 
-fn memory(device: &Device, calls: &mut Calls) -> Option<Memory> {
-    let memory = calls.query("memory", || ffi::memory(device))?;
+pub(super) fn memory(device: &Device, calls: &mut Calls) -> Option<Memory> {
+    let memory = calls.query(MEMORY, || ffi::memory(device))?;
     if memory.reserved.is_none() {
         calls.mark_unsupported("memory with its reserved part");
     }
-    calls.check("memory", plausible::memory(memory))
+    calls.check(MEMORY, plausible::memory(memory))
 }
 
-pub(super) fn clocks(
+/// The shares of time in which a kernel ran, and in which memory was read or written.
+pub(super) fn utilization(device: &Device, calls: &mut Calls) -> [Option<f64>; 2] {
+    let Some(rates) = calls.query("utilisation", || device.utilization_rates()) else {
+        return [None; 2];
+    };
+    [rates.gpu, rates.memory].map(|it| calls.check("utilisation", PERCENT.convert(it.into())))
+}
+
+pub(super) fn encoder(device: &Device, calls: &mut Calls) -> Option<f64> {
+    calls.measure("encoder", &PERCENT, || {
+        Ok(device.encoder_utilization()?.utilization)
+    })
+}
+
+pub(super) fn decoder(device: &Device, calls: &mut Calls) -> Option<f64> {
+    calls.measure("decoder", &PERCENT, || {
+        Ok(device.decoder_utilization()?.utilization)
+    })
+}
+
+pub(super) fn temperature(device: &Device, calls: &mut Calls) -> Option<f64> {
+    calls.measure("temperature", &CELSIUS, || ffi::temperature(device))
+}
+
+pub(super) fn memory_temperature(device: &Device, calls: &mut Calls) -> Option<f64> {
+    let field = ("memory temperature", NVML_FI_DEV_MEMORY_TEMP);
+    let [celsius] = calls.measures(device, &CELSIUS, [field]);
+    celsius
+}
+
+pub(super) fn power(device: &Device, calls: &mut Calls) -> Option<f64> {
+    calls.measure("power", &MILLIWATTS, || device.power_usage())
+}
+
+pub(super) fn energy(device: &Device, calls: &mut Calls) -> Option<f64> {
+    calls.measure("energy", &MILLIJOULES, || {
+        Ok(device.total_energy_consumption()? as f64)
+    })
+}
+
+pub(super) fn clock_events(device: &Device, calls: &mut Calls) -> Option<ClockEvents> {
+    calls.query("clock events", || {
+        ffi::clock_events(device).map(ClockEvents)
+    })
+}
+
+pub(super) fn performance_state(device: &Device, calls: &mut Calls) -> Option<u32> {
+    calls.within("performance state", 0..=15, || {
+        ffi::performance_state(device)
+    })
+}
+
+pub(super) fn clocks(device: &Device, calls: &mut Calls) -> Clocks {
+    let names = ["SM clock", "memory clock", "graphics clock", "video clock"];
+    named_clocks(calls, names, |clock| device.clock_info(clock))
+}
+
+pub(super) fn named_clocks(
     calls: &mut Calls,
     [sm, memory, graphics, video]: [ReadingName; 4],
     call: impl Fn(Clock) -> NvmlResult<u32>,

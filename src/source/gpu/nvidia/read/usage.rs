@@ -1,113 +1,91 @@
-//! How a GPU is being used: its MIG instances, processes and profiling counters.
+//! The readings that depend on a GPU's MIG instances: its processes and its profile.
 
-use nvml_wrapper::Device;
-use nvml_wrapper::error::NvmlError;
+use std::time::{Duration, Instant};
 
 use super::calls::Calls;
-use super::identity::clean;
-use super::plausible;
-use super::processes;
-use super::profile::Profiler;
-use crate::model::gpu::{Mig, MigIdentity, MigInstance};
-use crate::source::gpu::nvidia::ffi::{self, NvmlResult};
-use crate::source::gpu::nvidia::protocol::{ListedProcesses, UsageSample};
+use super::open_gpu::{Instances, OpenGpu};
+use super::{processes, readings};
+use crate::model::gpu::MigIdentity;
+use crate::source::gpu::nvidia::protocol::ListedProcesses;
+use crate::source::gpu::nvidia::schedule::OVERDUE;
+use crate::sync::Lock;
 
-const MAX_MIG_SLOTS: u32 = 64;
+/// Used memory and the processes' memory are compared only if they were read this close together.
+const MAX_MEMORY_AGE: Duration = Duration::from_secs(2);
 
-#[derive(Default)]
-pub struct UsageReader {
-    last_process_sample: u64,
-    profiler: Profiler,
-}
-
-/// `None` where the GPU cannot be partitioned.
-pub fn mig_mode(device: &Device, calls: &mut Calls) -> Option<bool> {
-    calls.query("MIG", || Ok(device.mig_mode()?.current != 0))
-}
-
-impl UsageReader {
-    pub fn read(
-        &mut self,
-        device: &Device<'static>,
-        calls: &mut Calls,
-        mig_mode: Option<bool>,
-    ) -> UsageSample {
-        let mut instances = Vec::new();
-        let mut listed = None;
-        if mig_mode == Some(true) {
-            listed = read_instances(device, calls, &mut instances);
-        }
-        // In MIG mode the GPU's own process list needs privileges, but the instances' lists do not.
-        if instances.is_empty() {
-            listed = processes::list(device, calls, None);
-            if let Some(ListedProcesses { usages, .. }) = &mut listed {
-                processes::add_utilization(device, calls, usages, &mut self.last_process_sample);
-            }
-        }
-        UsageSample {
-            profile: self.profiler.read(device, calls, &mut instances),
-            mig: mig_mode.map(|enabled| Mig { enabled, instances }),
-            processes: listed,
-        }
+pub(super) fn read_memory(gpu: &OpenGpu, calls: &mut Calls) {
+    let began = Instant::now();
+    let memory = readings::memory(&gpu.device, calls);
+    let mut values = gpu.values();
+    values.readings.memory = memory;
+    values.memory_read = Some((began, began.elapsed()));
+    if memory.is_some() || calls.is_unsupported(readings::MEMORY) {
+        values.unified_memory = Some(memory.is_none());
     }
 }
 
-/// Fills `instances`, and returns the processes of all of them. No handle is cached, because the
-/// driver reuses the handles of instances that are gone.
-fn read_instances(
-    device: &Device,
+pub(super) fn read_processes(gpu: &OpenGpu, calls: &mut Calls) {
+    let instances = gpu.values().instances.clone().unwrap_or_default();
+    // In MIG mode the GPU's own process list needs privileges, but the instances' lists do not.
+    let (mut listed, listed_instances) = match instances.found.is_empty() {
+        true => (processes::list(&gpu.device, calls, None), Vec::new()),
+        false => processes_of_instances(&instances, calls),
+    };
+    if let Some(listed) = listed.as_mut().filter(|listed| listed.complete) {
+        listed.used = used_memory(gpu, calls);
+    }
+    let mut values = gpu.values();
+    (values.processes, values.listed_instances) = (listed, listed_instances);
+}
+
+/// Also returns the instances whose lists were read whole.
+fn processes_of_instances(
+    instances: &Instances,
     calls: &mut Calls,
-    instances: &mut Vec<MigInstance>,
-) -> Option<ListedProcesses> {
-    let slots = calls.within("MIG slots", 0..=MAX_MIG_SLOTS, || device.mig_device_count())?;
-    let mut usages: Option<Vec<_>> = None;
-    let mut complete = true;
-    for slot in 0..slots {
-        let identified = calls.query_always("MIG instances", || identify(device, slot));
-        // A slot that cannot be read may still hold processes.
-        complete &= identified.is_some();
-        let Some((handle, mut identity)) = identified.flatten() else {
-            continue;
-        };
+) -> (Option<ListedProcesses>, Vec<MigIdentity>) {
+    let mut all: Option<ListedProcesses> = None;
+    let mut whole = Vec::new();
+    for (identity, handle) in &instances.found {
         let ids = (identity.gpu_instance, identity.compute_instance);
-        let placement = calls.query("MIG placements", || ffi::mig_placement(device, ids.0));
-        (identity.profile_id, identity.placement_start) = placement.unzip();
-        let memory = calls.query_always("MIG memory", || ffi::memory(&handle));
-        let listed = processes::list(&handle, calls, Some(ids));
-        let whole_list = listed.as_ref().filter(|listed| listed.complete);
-        complete &= whole_list.is_some();
-        instances.push(MigInstance {
-            identity,
-            memory: memory.and_then(|memory| calls.check("MIG memory", plausible::memory(memory))),
-            profile: None,
-            process_count: whole_list.and_then(|listed| listed.usages.len().try_into().ok()),
-        });
-        if let Some(listed) = listed {
-            usages.get_or_insert_default().extend(listed.usages);
+        if let Some(listed) = processes::list(handle, calls, Some(ids)) {
+            whole.extend(listed.complete.then(|| identity.clone()));
+            all.get_or_insert_default().usages.extend(listed.usages);
         }
     }
-    usages.map(|usages| ListedProcesses { usages, complete })
+    if let Some(all) = &mut all {
+        all.complete = !instances.is_partial && whole.len() == instances.found.len();
+    }
+    (all, whole)
 }
 
-/// `None` for an empty slot.
-fn identify<'nvml>(
-    device: &Device<'nvml>,
-    slot: u32,
-) -> NvmlResult<Option<(Device<'nvml>, MigIdentity)>> {
-    let handle = match device.mig_device_by_index(slot) {
-        Err(NvmlError::NotFound) => return Ok(None),
-        answer => answer?,
+fn used_memory(gpu: &OpenGpu, calls: &mut Calls) -> Option<u64> {
+    let (memory, (read_at, took)) = {
+        let values = gpu.values();
+        values.readings.memory.zip(values.memory_read)?
     };
-    let (gpu_instance, compute_instance) = ffi::mig_ids(&handle)?;
-    // Such as "NVIDIA H100 80GB HBM3 MIG 3g.40gb".
-    let name = handle.name().map(clean).unwrap_or_default();
-    let identity = MigIdentity {
-        uuid: clean(handle.uuid()?).into(),
-        profile: name.rsplit_once("MIG ").map(|(_, profile)| profile.into()),
-        gpu_instance,
-        compute_instance,
-        profile_id: None,
-        placement_start: None,
+    let memory = match read_at.elapsed() <= MAX_MEMORY_AGE {
+        true => memory,
+        false if took < OVERDUE => readings::memory(&gpu.device, calls)?,
+        false => return None,
     };
-    Ok(Some((handle, identity)))
+    Some(memory.used)
+}
+
+pub(super) fn read_process_utilization(gpu: &OpenGpu, calls: &mut Calls) {
+    let is_needed = {
+        let values = gpu.values();
+        let mut usages = values.processes.iter().flat_map(|listed| &listed.usages);
+        usages.any(|usage| usage.mig.is_none())
+    };
+    let last_seen = &mut gpu.last_process_sample.locked();
+    let activity = is_needed.then(|| processes::utilization(&gpu.device, calls, last_seen));
+    gpu.values().process_activity = activity.unwrap_or_default();
+}
+
+pub(super) fn read_profiles(gpu: &OpenGpu, calls: &mut Calls) {
+    let instances = gpu.values().instances.clone().unwrap_or_default();
+    let instances: Vec<_> = instances.identities().cloned().collect();
+    if let Some(profiles) = gpu.profiler.locked().read(&gpu.device, calls, &instances) {
+        gpu.values().profiles = profiles;
+    }
 }

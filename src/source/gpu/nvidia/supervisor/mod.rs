@@ -7,46 +7,54 @@
 //! |---|---|---|
 //! | `Waiting` | there is no main child | `Starting`, at a set time |
 //! | `Starting` | the child is initialising NVML | `Reading`, once it has listed its GPUs |
-//! | `Reading` | the child sends a result for each GPU at each interval | |
+//! | `Reading` | the child reports on its GPUs | |
 //!
-//! A crash, a changed or unavailable driver, a successful probe or SIGUSR1 leads back to `Waiting`.
+//! A crash, a changed or unavailable driver, a long silence, a successful probe or SIGUSR1 leads
+//! back to `Waiting`.
 //!
 //! Invariants:
 //!
-//! - There is at most one main child, and at most one short-lived *probe* child beside it. The
-//!   probe tries the GPUs that the main child cannot read, because only a new process recovers
-//!   from a call that never returns or from a handle that has become invalid.
-//! - A GPU that is up or asleep has a deadline, and is down unless it answers by then.
-//! - A hang alone never replaces the main child. On a faulty node a new process may be unable to
-//!   start NVML, which would lose the working GPUs too. A probe must first get an answer.
+//! - There is at most one main child, and at most one probe beside it. No probe starts while the
+//!   main child is blocked.
+//! - No GPU goes down because time has passed. A child must say so, or the library must crash.
+//! - While any GPU answers, a hang never replaces the main child. On a faulty node a new process may
+//!   be unable to start NVML, which would lose the working GPUs too. A probe must first get an answer.
 //! - After a crash, GPUs start one at a time. If the library crashes again, the GPU that was
 //!   starting is left out of the next main child, and only probes try it.
 
+mod probe;
 #[cfg(test)]
 mod tests;
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use self::probe::{Prober, Target, Verdict};
 use super::diagnosis;
-use super::protocol::{ChildMessage, RoundResult};
-use super::registry::{GpuRegistry, NO_ANSWER, START_GRACE};
-use super::tracked::TrackedGpu;
+use super::process::Exit;
+use super::protocol::{ChildMessage, DriverError, Report, Silence};
+use super::registry::GpuRegistry;
+use super::schedule::START_TIMEOUT;
 use crate::model::gpu::GpuState;
 use crate::model::status::SourceProblem;
+use crate::source::gpu::stopwatch::Stopwatch;
 
 const RELEASE_PERIOD: Duration = Duration::from_secs(120);
-/// The time between attempts to start a missing or broken driver, and between probes.
+/// The time between attempts to start a missing driver.
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
-/// The main child gets this long to recover by itself before the first probe.
-const FIRST_PROBE_DELAY: Duration = Duration::from_secs(2);
+/// The same for a driver that refuses the agent, and for one that is blocked. Each attempt doubles
+/// the time, up to the second value.
+const REFUSED_BACKOFF: (Duration, Duration) = (RETRY_INTERVAL, Duration::from_secs(60));
+const BLOCKED_BACKOFF: (Duration, Duration) = (Duration::from_secs(120), Duration::from_secs(1920));
+/// The backoff starts afresh once the driver has answered for this long.
+const BACKOFF_FORGOTTEN_AFTER: Duration = Duration::from_secs(600);
 /// A child that ends sooner has ended early.
 const STABLE_AFTER: Duration = Duration::from_secs(5);
 const RESTART_DELAY: Duration = Duration::from_millis(250);
 /// Applies after more than three children in a row have ended early.
 const SLOW_RESTART_DELAY: Duration = Duration::from_secs(2);
-/// Without persistence mode, starting NVML takes seconds for each GPU.
-const FIRST_REPORT_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long the first sample waits for slow readings, once every GPU has a state.
+const FIRST_READINGS_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Debug)]
 pub(super) enum ChildAction {
@@ -57,6 +65,15 @@ pub(super) enum ChildAction {
     KillProbe,
 }
 
+#[derive(Debug, PartialEq)]
+pub(super) enum SourceReport {
+    Working {
+        answered_at: Instant,
+        valid_until: Instant,
+    },
+    Failing(SourceProblem),
+}
+
 #[derive(Clone, Copy)]
 enum Phase {
     Waiting { until: Instant },
@@ -64,27 +81,37 @@ enum Phase {
     Reading { gpu_count: u32 },
 }
 
+/// What the first sample is waiting for.
+#[derive(Clone, Copy, PartialEq)]
+enum Start {
+    States,
+    Readings { until: Instant },
+    Done,
+}
+
 pub(super) struct Supervisor {
     pub registry: GpuRegistry,
     /// The caller takes these after each [`Self::tick`].
     pub actions: VecDeque<ChildAction>,
     phase: Phase,
+    start: Start,
     main_started: Instant,
+    /// Runs while the main child sends nothing.
+    main_quiet: Stopwatch,
+    is_main_blocked: bool,
     /// How many main children in a row have ended early.
     early_exits: u32,
     /// After a crash: the GPUs that are not suspected of causing it.
     trusted: Option<Vec<u32>>,
-    /// The trusted GPUs that the main child has not yet reported on, in their starting order.
+    /// The GPUs that the main child has not yet reported on, in their starting order.
     unreported: Vec<u32>,
-    /// While a probe runs: the GPUs that have not failed it yet. See [`Self::gpus_to_probe`].
-    probe: Option<Vec<u32>>,
-    next_probe: Instant,
-    /// Why there is no working main child.
+    prober: Prober,
+    /// Why no GPU can be read. It lasts until one can.
     problem: Option<SourceProblem>,
-    /// The source's first report waits until every GPU has a state, but no longer than this.
-    first_report_deadline: Option<Instant>,
-    /// A GPU has answered since the last report.
-    has_new_answer: bool,
+    /// Since no GPU answers: why, and when the main child will be replaced.
+    silence: Option<(Silence, Instant)>,
+    /// The attempts that the backoff counts, and the time of the latest.
+    attempts: (u32, Instant),
 }
 
 impl Supervisor {
@@ -93,53 +120,75 @@ impl Supervisor {
             registry,
             actions: VecDeque::new(),
             phase: Phase::Waiting { until: now },
+            start: Start::States,
             main_started: now,
+            main_quiet: Stopwatch::default(),
+            is_main_blocked: false,
             early_exits: 0,
             trusted: None,
             unreported: Vec::new(),
-            probe: None,
-            next_probe: now,
+            prober: Prober::new(now),
             problem: None,
-            first_report_deadline: Some(now + FIRST_REPORT_TIMEOUT),
-            has_new_answer: false,
+            silence: None,
+            attempts: (0, now),
         }
     }
 
+    /// Whether the first sample is still being taken.
+    pub fn is_starting(&self) -> bool {
+        self.start != Start::Done
+    }
+
     /// When [`Self::tick`] must be called if nothing else happens.
-    pub fn next_deadline(&self) -> Option<Instant> {
-        let next_child = match self.phase {
-            Phase::Waiting { until } => Some(until),
-            _ => self.gpus_to_probe().map(|_| self.next_probe),
-        };
-        let next_gpu = self.registry.next_deadline();
-        let deadlines = [next_child, next_gpu, self.first_report_deadline];
-        deadlines.into_iter().flatten().min()
+    pub fn next_deadline(&self, now: Instant) -> Instant {
+        if let Phase::Waiting { until } = self.phase {
+            return until;
+        }
+        // Longer than the usual time between two reports, so that it adds no wake-up.
+        let regular = now + Stopwatch::STEP + Stopwatch::STEP / 10;
+        match self.prober.next_deadline() {
+            probe if probe > now => probe.min(regular),
+            _ => regular,
+        }
     }
 
     /// Acts on every deadline that has passed. Call it after each batch of inputs too.
     pub fn tick(&mut self, now: Instant) {
+        if let Phase::Waiting { until } = self.phase {
+            if now >= until {
+                self.start_main(now);
+            }
+            return;
+        }
         // A child that has read every GPU for a while has recovered from an earlier crash.
         if let (Phase::Reading { gpu_count }, Some(trusted)) = (self.phase, &self.trusted)
             && trusted.len() == gpu_count as usize
+            && self.unreported.is_empty()
             && now > self.main_started + STABLE_AFTER
         {
             self.trusted = None;
-            self.problem = None;
         }
-        let reason = self.problem.as_ref().map_or(NO_ANSWER, |it| &it.reason);
-        self.registry.mark_overdue_down(now, reason);
-        self.schedule_probe(now);
-        if matches!(self.phase, Phase::Waiting { until } if now >= until) {
-            let start = ChildAction::StartMain(self.trusted.clone());
-            self.actions.push_back(start);
-            self.phase = Phase::Starting;
-            self.main_started = now;
-            self.registry.expect_all_by(now + START_GRACE);
-            self.next_probe = self.next_probe.max(now + RETRY_INTERVAL);
+        self.main_quiet.observe(now);
+        if self.main_quiet.elapsed() >= START_TIMEOUT {
+            self.note_silence(Silence::Blocked, now);
+        }
+        match self.silence {
+            Some((_, until)) if now >= until => self.replace_main(now),
+            _ => self.schedule_probe(now),
         }
     }
 
+    fn start_main(&mut self, now: Instant) {
+        let start = ChildAction::StartMain(self.trusted.clone());
+        self.actions.push_back(start);
+        self.phase = Phase::Starting;
+        self.main_started = now;
+        self.main_quiet.reset();
+        self.silence = None;
+    }
+
     pub fn main_sent(&mut self, message: ChildMessage, now: Instant) {
+        self.main_quiet.reset();
         match message {
             // The child that sent this is about to be killed.
             _ if matches!(self.phase, Phase::Waiting { .. }) => {}
@@ -149,33 +198,101 @@ impl Supervisor {
             ChildMessage::Opened(slots) => {
                 let gpu_count = slots.len() as u32;
                 self.phase = Phase::Reading { gpu_count };
-                self.unreported = self.trusted.clone().unwrap_or_default();
-                if self.trusted.is_none() {
-                    self.problem = None;
-                }
+                self.unreported = self.trusted.clone().unwrap_or((0..gpu_count).collect());
                 self.registry.assign_slots(&slots, now);
             }
             ChildMessage::Identified(identity) => self.registry.identify(identity, now),
             ChildMessage::Xid { index, xid } => self.registry.report_xid(index, xid),
-            ChildMessage::Round(index, result) => {
-                self.unreported.retain(|&other| other != index);
-                self.has_new_answer |= !matches!(result, RoundResult::Failed(_));
-                self.registry.record_round(index, result, now);
-            }
+            ChildMessage::Report(report) => self.main_reported(report, now),
         }
     }
 
-    pub fn main_crashed(&mut self, cause: String, now: Instant) {
-        match self.phase {
-            Phase::Waiting { .. } => return,
-            Phase::Starting => self.first_report_deadline = None,
-            Phase::Reading { gpu_count } => {
-                let suspect = self.unreported.first();
-                let trusted = self.trusted.get_or_insert_with(|| (0..gpu_count).collect());
-                trusted.retain(|index| Some(index) != suspect);
+    fn main_reported(&mut self, report: Report, now: Instant) {
+        self.is_main_blocked = report.is_blocked;
+        for (index, gpu) in report.gpus {
+            self.unreported.retain(|&other| other != index);
+            self.registry.record(index, gpu, now);
+        }
+        if self.unreported.is_empty() {
+            self.registry
+                .set_down(None, "the driver no longer lists it");
+            if self.start == Start::States {
+                let until = now + FIRST_READINGS_TIMEOUT;
+                self.start = Start::Readings { until };
             }
         }
-        let problem = SourceProblem::failed(cause).remedy(diagnosis::AFTER_A_CRASH);
+        if report.is_complete || matches!(self.start, Start::Readings { until } if now >= until) {
+            self.start = Start::Done;
+        }
+        match report.silence {
+            // A container that was given no GPU has nothing to wait for.
+            Some(silence) if !self.registry.gpus().is_empty() => self.note_silence(silence, now),
+            _ => self.silence = None,
+        }
+    }
+
+    fn note_silence(&mut self, silence: Silence, now: Instant) {
+        let problem = diagnosis::silent(&silence);
+        self.registry.set_all(&GpuState::Unknown);
+        self.registry.report_source(Some(&problem));
+        self.problem = Some(problem);
+        self.start = Start::Done;
+        if self.silence.as_ref().is_none_or(|(own, _)| *own != silence) {
+            let backoff = match silence {
+                Silence::Blocked => BLOCKED_BACKOFF,
+                Silence::Refused(_) => REFUSED_BACKOFF,
+            };
+            self.silence = Some((silence, now + self.backoff(backoff, now)));
+        }
+    }
+
+    /// Counts an attempt, and returns the time until the next.
+    fn backoff(&mut self, (first, longest): (Duration, Duration), now: Instant) -> Duration {
+        let (attempts, latest) = self.attempts;
+        let attempts = if now > latest + BACKOFF_FORGOTTEN_AFTER {
+            0
+        } else {
+            attempts
+        };
+        let pause = (first * 2_u32.pow(attempts.min(8))).min(longest);
+        self.attempts = (attempts.saturating_add(1), now + pause);
+        pause
+    }
+
+    /// Whether the latest main child was killed because the whole driver was blocked.
+    pub fn is_silent(&self) -> bool {
+        self.problem == Some(diagnosis::silent(&Silence::Blocked))
+    }
+
+    pub fn postpone_start(&mut self, now: Instant) {
+        let until = now + RETRY_INTERVAL;
+        self.phase = Phase::Waiting { until };
+    }
+
+    pub fn main_crashed(&mut self, exit: Exit, now: Instant) {
+        let problem = SourceProblem::failed(&exit.cause).remedy(diagnosis::AFTER_A_CRASH);
+        match self.phase {
+            Phase::Waiting { .. } => return,
+            _ if !exit.is_crash => {}
+            Phase::Starting => {
+                self.start = Start::Done;
+                if self.early_exits > 1 {
+                    self.registry.set_all(&GpuState::Down(exit.cause.into()));
+                }
+            }
+            Phase::Reading { gpu_count } => match (&mut self.trusted, self.unreported.first()) {
+                (None, _) => self.trusted = Some((0..gpu_count).collect()),
+                (Some(trusted), Some(&suspect)) => {
+                    trusted.retain(|&index| index != suspect);
+                    self.registry.set_down(Some(suspect), &exit.cause);
+                }
+                // The library crashes later than a GPU's first readings.
+                (Some(_), None) => self.start = Start::Done,
+            },
+        }
+        if self.early_exits > 3 && !exit.is_crash {
+            self.start = Start::Done;
+        }
         if self.problem.as_ref() != Some(&problem) {
             log::warn!("nvml: {problem}; starting it again");
         }
@@ -183,10 +300,27 @@ impl Supervisor {
         self.schedule_restart(now);
     }
 
-    /// The main child cannot be started, or cannot start NVML.
-    pub fn unavailable(&mut self, problem: SourceProblem, now: Instant) {
-        let down = GpuState::Down(problem.reason.as_str().into());
-        self.pause(&down, problem, now + RETRY_INTERVAL);
+    /// The main child cannot be started, or NVML does not start and gives `error`.
+    pub fn unavailable(
+        &mut self,
+        problem: SourceProblem,
+        error: Option<&DriverError>,
+        now: Instant,
+    ) {
+        let state = match error.is_some_and(DriverError::blames_gpu) {
+            true => GpuState::Down(problem.reason.as_str().into()),
+            false => GpuState::Unknown,
+        };
+        let pause = match error {
+            Some(DriverError::NoPermission | DriverError::Unknown | DriverError::Other(_)) => {
+                self.backoff(REFUSED_BACKOFF, now)
+            }
+            _ => RETRY_INTERVAL,
+        };
+        if !problem.absent || !self.registry.gpus().is_empty() {
+            self.registry.report_source(Some(&problem));
+        }
+        self.pause(&state, problem, now + pause);
     }
 
     pub fn release(&mut self, now: Instant) {
@@ -196,71 +330,54 @@ impl Supervisor {
     }
 
     pub fn probe_sent(&mut self, message: ChildMessage, now: Instant) {
-        let Some(pending) = &mut self.probe else {
+        let Some(verdict) = self.prober.received(&message, now) else {
             return;
         };
-        match message {
-            _ if pending.is_empty() => self.probe_answered(now),
-            ChildMessage::Round(index, RoundResult::Failed(_)) => {
-                pending.retain(|&other| other != index);
-                if pending.is_empty() {
-                    self.stop_probe();
-                }
-            }
-            ChildMessage::Round(_, RoundResult::Sampled(sample)) if sample.is_late() => {}
-            ChildMessage::Round(..) => self.probe_answered(now),
-            _ => {}
-        }
-    }
-
-    /// A new main child would do better than the current one, unless that has recovered by now.
-    fn probe_answered(&mut self, now: Instant) {
-        self.stop_probe();
-        if self.gpus_to_probe().is_some() {
-            self.next_probe = now + RETRY_INTERVAL;
+        self.probe_ended();
+        // The main child may have recovered by now.
+        if verdict == Verdict::Answered && !self.probe_targets().is_empty() {
             self.replace_main(now);
         }
     }
 
-    pub fn stop_probe(&mut self) {
-        if self.probe.take().is_some() {
+    pub fn probe_ended(&mut self) {
+        if self.prober.stop() {
             self.actions.push_back(ChildAction::KillProbe);
         }
     }
 
-    /// The outcome to report for the source. `None` while there is nothing new to report.
-    pub fn take_report(&mut self, now: Instant) -> Option<Result<(), SourceProblem>> {
-        let has_new_answer = std::mem::take(&mut self.has_new_answer);
+    /// The outcome to report for the source. `None` while it is not known.
+    pub fn take_report(&mut self, now: Instant) -> Option<SourceReport> {
+        if self.start == Start::States {
+            return None;
+        }
         let gpus = self.registry.gpus();
+        let working = gpus.iter().filter(|gpu| gpu.is_working(now));
+        let valid_until = working.map(|gpu| gpu.latest.valid_until).max();
+        if let Some((answered_at, valid_until)) = self.registry.answered_at.zip(valid_until) {
+            if answered_at > self.main_started && self.trusted.is_none() {
+                self.problem = None;
+            }
+            self.registry.report_source(None);
+            return Some(SourceReport::Working {
+                answered_at,
+                valid_until,
+            });
+        }
         let is_reading = matches!(self.phase, Phase::Reading { .. });
-        let is_first = self.first_report_deadline.is_some();
-        let all_have_state = is_reading && gpus.iter().all(|gpu| gpu.has_state);
-        if self.first_report_deadline > Some(now) && !all_have_state {
-            return None;
-        }
-        self.first_report_deadline = None;
-        if gpus.iter().any(TrackedGpu::is_working) {
-            return (has_new_answer || is_first).then_some(Ok(()));
-        }
-        if is_reading && gpus.is_empty() {
-            return Some(Err(diagnosis::no_gpus(&self.registry)));
-        }
-        let is_waiting = matches!(self.phase, Phase::Waiting { .. });
-        if !is_waiting && !is_first && now < self.main_started + START_GRACE {
-            // The new child may yet bring a GPU up.
-            return None;
-        }
-        let problem = self.problem.clone();
-        Some(Err(problem.unwrap_or_else(|| {
-            diagnosis::no_working_gpu(&self.registry, is_reading)
-        })))
+        let problem = match (is_reading, gpus.is_empty()) {
+            (true, true) => Some(diagnosis::no_gpus(&self.registry)),
+            (true, false) => diagnosis::all_down(&self.registry).or(self.problem.clone()),
+            (false, _) => self.problem.clone(),
+        };
+        problem.map(SourceReport::Failing)
     }
 
     fn pause(&mut self, state: &GpuState, problem: SourceProblem, until: Instant) {
         self.kill_children();
         self.registry.set_all(state);
         self.problem = Some(problem);
-        self.first_report_deadline = None;
+        self.start = Start::Done;
         self.phase = Phase::Waiting { until };
     }
 
@@ -271,7 +388,7 @@ impl Supervisor {
 
     fn kill_children(&mut self) {
         self.actions.push_back(ChildAction::KillMain);
-        self.stop_probe();
+        self.probe_ended();
         self.trusted = None;
     }
 
@@ -285,34 +402,33 @@ impl Supervisor {
             _ => now + SLOW_RESTART_DELAY,
         };
         self.phase = Phase::Waiting { until };
-        self.registry.expect_all_by(now + START_GRACE);
+        self.prober.note_not_needed(until);
+        self.probe_ended();
     }
 
-    /// `None` if no probe is needed. An empty list asks only whether NVML starts.
-    fn gpus_to_probe(&self) -> Option<Vec<u32>> {
+    fn probe_targets(&self) -> Vec<Target> {
+        let gpus = self.registry.gpus().iter();
+        let troubled = gpus.filter(|gpu| gpu.is_down() || gpu.has_stuck_reading);
+        let targets = troubled.filter_map(|gpu| Some((gpu.slot?, gpu.is_down())));
+        // The main child is still opening the others.
+        let is_tried = |(index, _): &Target| !self.unreported.contains(index);
         match self.phase {
-            Phase::Waiting { .. } => None,
-            Phase::Starting => Some(Vec::new()),
-            Phase::Reading { gpu_count } => {
-                let down = self.registry.gpus().iter().filter(|gpu| gpu.is_down());
-                let slots = down.filter_map(|gpu| gpu.slot);
-                let slots: Vec<_> = slots.filter(|&slot| slot < gpu_count).collect();
-                (!slots.is_empty()).then_some(slots)
-            }
+            Phase::Reading { .. } => targets.filter(is_tried).collect(),
+            _ => Vec::new(),
         }
     }
 
     fn schedule_probe(&mut self, now: Instant) {
-        let Some(mut gpus) = self.gpus_to_probe() else {
-            self.next_probe = self.next_probe.max(now + FIRST_PROBE_DELAY);
-            return self.stop_probe();
-        };
-        if now >= self.next_probe {
-            self.stop_probe();
-            self.next_probe = now + RETRY_INTERVAL;
-            // A GPU that crashes the probe must not always come before the others.
-            fastrand::shuffle(&mut gpus);
-            self.probe = Some(gpus.clone());
+        let targets = self.probe_targets();
+        if targets.is_empty() || self.prober.has_timed_out(now) {
+            self.probe_ended();
+        }
+        if targets.is_empty() {
+            self.prober.note_not_needed(now);
+        } else if !self.is_main_blocked
+            && self.silence.is_none()
+            && let Some(gpus) = self.prober.start_if_due(targets, now)
+        {
             self.actions.push_back(ChildAction::StartProbe(gpus));
         }
     }

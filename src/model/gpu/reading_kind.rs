@@ -1,0 +1,52 @@
+//! The readings of a GPU that are scheduled, postponed or left out as a unit.
+
+use serde::{Deserialize, Serialize};
+use strum::VariantArray;
+
+/// In the order in which they are taken. A reading comes after those that it uses.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, VariantArray)]
+pub(crate) enum ReadingKind {
+    Memory,
+    Utilization,
+    Power,
+    XidEvents,
+    MemoryHealth,
+    MigMode,
+    MigInstances,
+    MigMemory,
+    Temperature,
+    MemoryTemperature,
+    ClockEvents,
+    Energy,
+    Encoder,
+    Decoder,
+    Clocks,
+    PerformanceState,
+    Processes,
+    ProcessUtilization,
+    Profile,
+    Fabric,
+    Sram,
+    Repairs,
+    Throttling,
+    NvLinkCount,
+    NvLinkStates,
+    NvLinkTotals,
+    NvLinkQuality,
+    ChipToChip,
+    PcieLink,
+    PcieReplays,
+    PcieErrors,
+    PcieThroughput,
+    ModulePower,
+    Bar1,
+    Fans,
+    TemperatureMargin,
+    PowerLimit,
+    MaxClocks,
+    TemperatureLimits,
+    MarginLimits,
+    Licence,
+    Board,
+    Identity,
+}
