@@ -1,4 +1,4 @@
-//! Encodes one metric family in the Prometheus text format.
+//! Writes metric families in the Prometheus text format.
 
 use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
@@ -6,47 +6,76 @@ use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricT
 /// Label names and values, in the order in which they are written.
 pub(super) type LabelPairs = Vec<(String, String)>;
 
-/// Appends one family, or nothing if it has no series.
-pub(super) fn encode_family(
-    name: String,
-    help: &str,
-    is_counter: bool,
-    series: impl Iterator<Item = (LabelPairs, f64)>,
-    text: &mut String,
-) {
-    let mut family = MetricFamily::default();
-    family.set_name(name);
-    family.set_help(help.to_owned());
-    family.set_field_type(if is_counter {
-        MetricType::COUNTER
-    } else {
-        MetricType::GAUGE
-    });
-    family.set_metric(
-        series
-            .map(|(labels, value)| to_metric(labels, value, is_counter))
-            .collect(),
-    );
-    // Encoding into a string fails only for a family without series, and then writes nothing.
-    let _ = TextEncoder::new().encode_utf8(&[family], text);
+/// Without a limit, the structs of the largest family would stay beside the whole text.
+const MAX_SPARE_SERIES: usize = 256;
+
+/// The encoder's structs own their strings. Each family takes over the structs of those before it,
+/// which mostly have the same labels already, so few strings are copied.
+#[derive(Default)]
+pub(super) struct TextWriter {
+    text: String,
+    family: MetricFamily,
+    /// The next one to use is last.
+    spare: Vec<Metric>,
 }
 
-fn to_metric(labels: LabelPairs, value: f64, is_counter: bool) -> Metric {
-    let pair = |(name, value)| {
-        let mut pair = LabelPair::default();
-        pair.set_name(name);
-        pair.set_value(value);
-        pair
-    };
-    let mut metric = Metric::from_label(labels.into_iter().map(pair).collect());
-    if is_counter {
-        let mut counter = Counter::default();
+impl TextWriter {
+    /// Adds a series to the family that `end_family` will write.
+    pub fn add_series<'a>(&mut self, labels: impl Iterator<Item = (&'a str, &'a str)>, value: f64) {
+        let mut series = self.spare.pop().unwrap_or_default();
+        let mut pairs = series.take_label();
+        overwrite(&mut pairs, labels);
+        series.set_label(pairs);
+        // The family's type decides which of the two is written.
+        let (mut counter, mut gauge) = (Counter::default(), Gauge::default());
         counter.set_value(value);
-        metric.set_counter(counter);
-    } else {
-        let mut gauge = Gauge::default();
         gauge.set_value(value);
-        metric.set_gauge(gauge);
+        series.set_counter(counter);
+        series.set_gauge(gauge);
+        self.family.mut_metric().push(series);
     }
-    metric
+
+    /// Writes the series that were added since the last family, or nothing if there are none.
+    pub fn end_family(&mut self, name: &str, help: &str, is_counter: bool) {
+        if self.family.get_metric().is_empty() {
+            return;
+        }
+        self.family.set_name(name.to_owned());
+        self.family.set_help(help.to_owned());
+        self.family.set_field_type(if is_counter {
+            MetricType::COUNTER
+        } else {
+            MetricType::GAUGE
+        });
+        TextEncoder::new()
+            .encode_utf8(std::slice::from_ref(&self.family), &mut self.text)
+            .expect("the family has a name and a series");
+        let written = self.family.mut_metric();
+        written.truncate(MAX_SPARE_SERIES);
+        self.spare.extend(written.drain(..).rev());
+        written.shrink_to(MAX_SPARE_SERIES);
+    }
+
+    pub fn into_text(self) -> String {
+        self.text
+    }
+}
+
+fn overwrite<'a>(pairs: &mut Vec<LabelPair>, labels: impl Iterator<Item = (&'a str, &'a str)>) {
+    let mut done = 0;
+    for (name, value) in labels {
+        let found = pairs[done..].iter().position(|pair| pair.name() == name);
+        let position = found.map_or(pairs.len(), |offset| done + offset);
+        if found.is_none() {
+            let mut pair = LabelPair::default();
+            pair.set_name(name.to_owned());
+            pairs.push(pair);
+        }
+        pairs.swap(done, position);
+        if pairs[done].value() != value {
+            pairs[done].set_value(value.to_owned());
+        }
+        done += 1;
+    }
+    pairs.truncate(done);
 }

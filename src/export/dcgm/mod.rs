@@ -7,7 +7,7 @@ mod fields;
 pub(crate) use self::counters::Counters;
 use self::entities::DcgmEntity;
 use self::fields::{DcgmField, FieldSource};
-use super::text_format::{LabelPairs, encode_family};
+use super::text_format::{LabelPairs, TextWriter};
 use crate::metrics::catalog::faults::{XID, XID_CLASS_ERRORS, XID_LAST_SEEN};
 use crate::metrics::catalog::gpu::device::{MEMORY_FREE, MEMORY_USAGE};
 use crate::metrics::catalog::gpu::health::CLOCK_EVENT;
@@ -25,17 +25,19 @@ pub(crate) struct DcgmView {
 }
 
 impl DcgmView {
-    pub fn encode(&self, frame: &Frame, text: &mut String) {
+    pub(super) fn write(&self, frame: &Frame, writer: &mut TextWriter) {
         let entities: Vec<_> = entities::find_all(frame)
             .into_iter()
             .map(|entity| (self.labels(&entity), entity))
             .collect();
         for row in &self.counters.series {
-            let series = entities.iter().filter_map(|(labels, entity)| {
-                let (value, extra) = value(row.field, entity)?;
-                Some((labels.iter().cloned().chain(extra).collect(), value))
-            });
-            encode_family(row.name.clone(), &row.help, row.is_counter, series, text);
+            for (labels, entity) in &entities {
+                if let Some((value, extra)) = value(row.field, entity) {
+                    let labels = labels.iter().chain(&extra);
+                    writer.add_series(labels.map(|(name, value)| (&**name, &**value)), value);
+                }
+            }
+            writer.end_family(&row.name, &row.help, row.is_counter);
         }
     }
 
