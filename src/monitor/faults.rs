@@ -96,7 +96,8 @@ impl Recorder {
                 time,
             } => (self.monitor.events).emit(fault::source_state(source, problem.as_ref(), time)),
             Observation::CountedKill(kill) => {
-                faults.locked().add_counted_kill(*kill, Instant::now())
+                faults.locked().add_counted_kill(*kill, Instant::now());
+                self.monitor.check_unreported.request();
             }
             Observation::LogWatched(watched) => faults.locked().log_watched = watched,
             Observation::LogOverrun => faults.locked().log_overruns += 1,

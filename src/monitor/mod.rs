@@ -9,6 +9,7 @@ mod ooms;
 mod records;
 mod shared;
 mod unreported;
+mod wakeup;
 
 use std::io;
 use std::sync::Arc;

@@ -71,6 +71,7 @@ impl Monitor {
             .pushed
             .locked()
             .put(origin, records, Instant::now())?;
+        self.check_endings.request();
         Ok(reply)
     }
 
@@ -136,6 +137,7 @@ impl Monitor {
         self.jobs
             .locked()
             .add_heartbeats(origin, jobs, processes, Instant::now())?;
+        self.check_unreported.request();
         Ok(reply)
     }
 }

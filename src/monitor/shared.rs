@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+use super::wakeup::Wakeup;
 use crate::export::events::EventSink;
 use crate::model::fault::CountedKill;
 use crate::model::node::{Activity, Node};
@@ -24,6 +25,10 @@ pub(crate) struct Monitor {
     pub(super) waiting_kills: Mutex<Recent<CountedKill>>,
     /// Held while a large report is turned into events.
     pub(super) large_report: tokio::sync::Mutex<()>,
+    /// Requested for each heartbeat and each counted kill.
+    pub(super) check_unreported: Wakeup,
+    /// Requested for each stored record.
+    pub(super) check_endings: Wakeup,
 }
 
 impl Monitor {
@@ -36,6 +41,8 @@ impl Monitor {
             oom_limits: Mutex::default(),
             waiting_kills: Mutex::default(),
             large_report: tokio::sync::Mutex::default(),
+            check_unreported: Wakeup::default(),
+            check_endings: Wakeup::default(),
         }
     }
 

@@ -33,12 +33,13 @@ pub(super) fn start(monitor: Arc<Monitor>, config: &SourceConfig) -> io::Result<
         .enable_time()
         .build()?;
     let watch = move || {
-        loop {
-            thread::sleep(pause);
+        monitor.check_unreported.repeat(pause, || {
             monitor.find_jobs_cgroups(&cgroups);
             runtime.block_on(monitor.report_vanished_jobs());
             monitor.report_counted_kills(false);
-        }
+            let has_jobs = !monitor.jobs.locked().is_empty();
+            has_jobs || !monitor.waiting_kills.locked().is_empty()
+        })
     };
     let thread = thread::Builder::new().name("unreported".into());
     thread.spawn(watch).map(drop)

@@ -13,13 +13,12 @@ use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 pub(super) struct FileWatcher(Option<OwnedFd>);
 
 impl FileWatcher {
-    pub fn watch(&mut self, path: &Path, changes: WatchFlags) {
+    /// Returns whether changes will be signalled.
+    pub fn watch(&mut self, path: &Path, changes: WatchFlags) -> bool {
         if self.0.is_none() {
             self.0 = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
         }
-        if let Some(events) = &self.0 {
-            let _ = inotify::add_watch(events, path, changes);
-        }
+        (self.0.as_ref()).is_some_and(|events| inotify::add_watch(events, path, changes).is_ok())
     }
 
     /// Returns true as soon as a file may have changed, or false after `timeout`.

@@ -12,7 +12,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::files;
 use super::interface::{Source, SourceContext};
-use super::poller::Poller;
+use super::poller::{Poller, slow_interval};
 use super::status::StatusTracker;
 use crate::client::swap::SwapMeter;
 use crate::model::host::{AgentProcess, HostMemory, Paging, Stall};
@@ -27,13 +27,15 @@ struct HostSource {
 
 pub(super) fn start(context: &SourceContext) -> io::Result<Arc<dyn Source>> {
     let interval = context.config.interval;
+    // These are counters and ten-second averages, from which no event or verdict is drawn.
+    let slow = slow_interval(interval);
     let vmstat = context.config.procfs.join("vmstat");
     let pressure = context.config.procfs.join("pressure");
     let mut meter = SwapMeter::default();
     Ok(Arc::new(HostSource {
         memory: Poller::start("host", interval, move |_| read_memory(&mut meter))?,
-        paging: Poller::start("vmstat", interval, move |_| read_paging(&vmstat))?,
-        stalls: Poller::start("psi", interval, move |_| read_host_stalls(&pressure))?,
+        paging: Poller::start("vmstat", slow, move |_| read_paging(&vmstat))?,
+        stalls: Poller::start("psi", slow, move |_| read_host_stalls(&pressure))?,
     }))
 }
 

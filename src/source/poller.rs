@@ -12,6 +12,16 @@ use crate::sync::Lock;
 /// The shortest time between attempts to read something that the machine does not have.
 const ABSENT_RETRY: Duration = Duration::from_secs(5);
 
+/// The period of a read that is not urgent: every fifth sample, or every 5 s if that is sooner.
+pub(super) fn slow_interval(interval: Duration) -> Duration {
+    (interval.min(Duration::from_secs(1)) * 5).max(interval)
+}
+
+/// The period of a check that only backs up the kernel's notifications.
+pub(super) fn backup_interval(interval: Duration) -> Duration {
+    slow_interval(interval).clamp(Duration::from_secs(1), Duration::from_secs(5))
+}
+
 /// The latest result of a repeated read. The thread ends after the poller is dropped.
 pub(super) struct Poller<T> {
     pub tracker: Arc<StatusTracker>,

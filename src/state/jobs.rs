@@ -108,6 +108,10 @@ impl<L: Clone> RunningJobs<L> {
         });
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.jobs.is_empty()
+    }
+
     pub fn any_in(&self, workload: &Workload) -> bool {
         self.jobs
             .values()

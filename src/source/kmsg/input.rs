@@ -1,6 +1,6 @@
 //! The open log: `/dev/kmsg`, a FIFO, or a file that is followed as `tail -F` does.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File, Metadata, OpenOptions};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -53,6 +53,7 @@ enum InputKind {
         /// The bytes just before `position`.
         tail: Vec<u8>,
         watcher: FileWatcher,
+        is_watched: bool,
     },
 }
 
@@ -91,7 +92,7 @@ impl LogInput {
             ));
         }
         let mut watcher = FileWatcher::default();
-        watcher.watch(
+        let is_watched = watcher.watch(
             path,
             WatchFlags::MODIFY | WatchFlags::ATTRIB | WatchFlags::MOVE_SELF,
         );
@@ -106,6 +107,7 @@ impl LogInput {
             position,
             tail,
             watcher,
+            is_watched,
         })
     }
 
@@ -139,9 +141,23 @@ impl LogInput {
             return true;
         };
         match fs::metadata(&self.path) {
-            Ok(named) if (named.dev(), named.ino()) == (open.dev(), open.ino()) => false,
+            Ok(named) if is_same(&open, &named) => false,
             Ok(named) => named.len() > 0 || !named.is_file() || open.nlink() == 0,
             Err(_) => open.nlink() == 0,
+        }
+    }
+
+    /// Whether `wait` returns for whatever can happen next. Nothing signals that a FIFO was
+    /// replaced, or that the successor of a rotated file has its first line.
+    pub fn signals_changes(&self) -> bool {
+        match self.kind {
+            InputKind::Device => true,
+            InputKind::Fifo { .. } => false,
+            InputKind::File { is_watched, .. } => {
+                // The watch does not see a link being pointed elsewhere, so a link does not count.
+                let files = (self.file.metadata(), fs::symlink_metadata(&self.path));
+                is_watched && matches!(files, (Ok(open), Ok(named)) if is_same(&open, &named))
+            }
         }
     }
 
@@ -157,6 +173,10 @@ impl LogInput {
             thread::sleep(NO_WRITER_PAUSE);
         }
     }
+}
+
+fn is_same(one: &Metadata, other: &Metadata) -> bool {
+    (one.dev(), one.ino()) == (other.dev(), other.ino())
 }
 
 /// Interprets the result of reading the device or a FIFO.
@@ -220,8 +240,10 @@ mod tests {
         let path = folder.path().join("kern.log");
         let mut old = File::create(&path).unwrap();
         let mut input = LogInput::open(&path, ReadFrom::End).unwrap();
+        assert!(input.signals_changes());
         fs::rename(&path, path.with_extension("1")).unwrap();
         let mut new = File::create(&path).unwrap();
+        assert!(!input.signals_changes());
         old.write_all(b"late\n").unwrap();
         assert!(!input.is_replaced());
         assert_eq!(drain(&mut input), "late\n");

@@ -15,13 +15,14 @@ use chrono::Utc;
 use self::input::{Chunk, LogInput, ReadFrom};
 use self::records::RecordAssembler;
 use super::interface::{Source, SourceContext};
+use super::poller::backup_interval;
 use super::spawn_thread;
 use super::status::StatusTracker;
 use crate::model::fault::{KernelRecord, Observation};
 use crate::model::status::SourceProblem;
 
-/// New lines wake the reader. It also wakes this often, to report its status and to check whether
-/// the file was replaced.
+/// New lines wake the reader. It also wakes this often while it waits for the rest of a record,
+/// or for a change that nothing signals.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// Longer than the heartbeat, because a security module may log each denied attempt.
 const DENIED_RETRY: Duration = Duration::from_secs(10);
@@ -33,9 +34,11 @@ pub(super) fn start(context: &SourceContext) -> io::Result<Arc<dyn Source>> {
         let reason = "turned off: --path.kmsg is empty";
         return Ok(StatusTracker::turned_off("kmsg", reason));
     }
-    let tracker = StatusTracker::new("kmsg", HEARTBEAT);
+    let idle_heartbeat = backup_interval(context.config.interval);
+    let tracker = StatusTracker::new("kmsg", idle_heartbeat);
     let reader = LogReader {
         path: context.config.kmsg.clone(),
+        idle_heartbeat,
         tracker: tracker.clone(),
         observations: context.observations.clone(),
         has_receiver: true,
@@ -46,6 +49,8 @@ pub(super) fn start(context: &SourceContext) -> io::Result<Arc<dyn Source>> {
 
 struct LogReader {
     path: PathBuf,
+    /// How often the reader wakes only to report its status.
+    idle_heartbeat: Duration,
     tracker: Arc<StatusTracker>,
     observations: SyncSender<Observation>,
     /// `once` and `doctor` drop the receiver. The reader then closes the log, because reading a FIFO
@@ -103,7 +108,8 @@ impl LogReader {
                 }
                 Chunk::Nothing => {
                     self.send_records(records.flush_overdue(now));
-                    input.wait(HEARTBEAT);
+                    let is_idle = !records.is_waiting() && input.signals_changes();
+                    input.wait(if is_idle { self.idle_heartbeat } else { HEARTBEAT });
                 }
             }
         }

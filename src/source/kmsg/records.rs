@@ -59,6 +59,11 @@ impl RecordAssembler {
         records
     }
 
+    /// Whether `flush_overdue` may have records later, even if no more bytes arrive.
+    pub fn is_waiting(&self) -> bool {
+        self.last_bytes.is_some() || self.last_oom_line.is_some()
+    }
+
     fn parse(&mut self, now: Instant) -> Option<KernelRecord> {
         let before = self.parser.killer_lines();
         let record = self.parser.line(&self.unfinished);

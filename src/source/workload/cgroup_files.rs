@@ -25,7 +25,7 @@ pub(super) struct Hierarchy {
     pub memory: PathBuf,
     /// Beside v1, systemd mounts a v2 tree without controllers, which still has the stall files.
     unified: PathBuf,
-    is_v1: bool,
+    pub is_v1: bool,
 }
 
 impl Hierarchy {
