@@ -13,6 +13,7 @@ use crate::export::dcgm::DcgmView;
 use crate::export::events::EventSink;
 use crate::export::frames::Frames;
 use crate::export::otlp::{MetricPusher, OtlpConfig};
+use crate::export::selection::Selection;
 use crate::monitor::Monitor;
 use crate::server::ingest::{IngestServer, TcpIngest};
 use crate::server::listen::{IngestSocket, ListenAddress, ListenError};
@@ -35,6 +36,7 @@ pub(crate) struct Config {
     pub sources: SourceConfig,
     pub web_address: ListenAddress,
     pub web_config: Option<WebConfig>,
+    pub metrics: Selection,
     pub dcgm: Option<DcgmView>,
     /// `None` for the default places.
     pub socket: Option<PathBuf>,
@@ -74,15 +76,17 @@ async fn serve(config: Config) -> Result<(), StartError> {
     let events = EventSink::start(&config.otlp, &config.state_dir, config.spool_max_bytes)?;
     let (sources, observations) = Sources::start(&config.sources)?;
     let state = NodeState::new(config.limits, config.sources.interval, Instant::now());
-    let monitor = Arc::new(Monitor::new(sources, state, events));
+    let mut monitor = Monitor::new(sources, state, events);
+    monitor.adapt_to(&config.metrics);
+    let monitor = Arc::new(monitor);
     monitor.start_threads(&config.sources, observations)?;
-    let frames = Arc::new(Frames::new({
+    let frames = Arc::new(Frames::new(config.metrics, config.dcgm, {
         let monitor = monitor.clone();
         move || monitor.node()
     }));
     let pusher = MetricPusher::start(&config.otlp, {
         let frames = frames.clone();
-        move || frames.current().frame.clone()
+        move || frames.frame()
     })?;
     for line in config.otlp.describe() {
         log::info!("{line}");
@@ -92,7 +96,6 @@ async fn serve(config: Config) -> Result<(), StartError> {
     let ingest = IngestServer::start(socket_listener, tcp_ingest, monitor.clone())?;
     let pages = Pages {
         frames,
-        dcgm: config.dcgm,
         node_name: config.node_name,
     };
     let web = Web::start(web_listener, config.web_config, pages)?;

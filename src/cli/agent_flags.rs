@@ -10,6 +10,7 @@ use rustix::fs::Access;
 use super::dcgm_flags::DcgmFlags;
 use super::failure::Failure;
 use super::flags::{node_name, path};
+use super::metrics_flags::MetricsFlags;
 use crate::agent::Config;
 use crate::client::reporter::client::read_token;
 use crate::export::otlp::OtlpConfig;
@@ -101,6 +102,8 @@ pub(super) struct AgentFlags {
     kubelet_socket: PathBuf,
 
     #[command(flatten)]
+    metrics: MetricsFlags,
+    #[command(flatten)]
     dcgm: DcgmFlags,
 
     /// error, warn, info or debug [default: info; doctor logs only if this is given]
@@ -114,6 +117,8 @@ impl AgentFlags {
         let given = |path: Option<PathBuf>| path.filter(|path| !path.as_os_str().is_empty());
         let node_name = node_name();
         let ingest_address = self.ingest_address.filter(|address| !address.is_empty());
+        let mut dcgm = self.dcgm.into_view(&node_name)?;
+        let metrics = self.metrics.into_selection(dcgm.as_mut());
         Ok(Config {
             sources: SourceConfig {
                 interval: self.interval,
@@ -131,7 +136,8 @@ impl AgentFlags {
                 .map(WebConfig::load)
                 .transpose()
                 .map_err(Failure::usage)?,
-            dcgm: self.dcgm.into_view(&node_name)?,
+            metrics,
+            dcgm,
             socket: given(self.socket),
             tcp_ingest: ingest_address
                 .map(|address| tcp_ingest(&address, given(self.token_file)))

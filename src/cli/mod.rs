@@ -8,6 +8,7 @@ mod failure;
 mod flags;
 mod logging;
 mod malloc;
+mod metrics_flags;
 mod once;
 mod output;
 mod report;

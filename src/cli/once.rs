@@ -1,12 +1,12 @@
 //! `vramscope once`.
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use super::agent_flags::AgentFlags;
 use super::failure::Failure;
 use super::{logging, output};
-use crate::export::prometheus;
-use crate::metrics::collect;
+use crate::export::frames::Frames;
 use crate::source::list::Sources;
 
 pub(super) fn run(flags: AgentFlags) -> Result<ExitCode, Failure> {
@@ -14,9 +14,8 @@ pub(super) fn run(flags: AgentFlags) -> Result<ExitCode, Failure> {
     let config = flags.into_config()?;
     let node =
         Sources::sample_once(&config.sources, output::announce_wait).map_err(Failure::failed)?;
-    output::print(prometheus::encode(
-        &collect::frame(&node),
-        config.dcgm.as_ref(),
-    ))?;
+    let node = Arc::new(node);
+    let frames = Frames::new(config.metrics, config.dcgm, move || node.clone());
+    output::print(&frames.scrape().exposition.text)?;
     Ok(ExitCode::SUCCESS)
 }

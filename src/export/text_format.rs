@@ -1,7 +1,7 @@
 //! Writes metric families in the Prometheus text format.
 
-use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
+use prometheus::{Encoder, TextEncoder};
 
 /// Label names and values, in the order in which they are written.
 pub(super) type LabelPairs = Vec<(String, String)>;
@@ -13,7 +13,7 @@ const MAX_SPARE_SERIES: usize = 256;
 /// which mostly have the same labels already, so few strings are copied.
 #[derive(Default)]
 pub(super) struct TextWriter {
-    text: String,
+    pub text: Vec<u8>,
     family: MetricFamily,
     /// The next one to use is last.
     spare: Vec<Metric>,
@@ -48,16 +48,12 @@ impl TextWriter {
             MetricType::GAUGE
         });
         TextEncoder::new()
-            .encode_utf8(std::slice::from_ref(&self.family), &mut self.text)
+            .encode(std::slice::from_ref(&self.family), &mut self.text)
             .expect("the family has a name and a series");
         let written = self.family.mut_metric();
         written.truncate(MAX_SPARE_SERIES);
         self.spare.extend(written.drain(..).rev());
         written.shrink_to(MAX_SPARE_SERIES);
-    }
-
-    pub fn into_text(self) -> String {
-        self.text
     }
 }
 

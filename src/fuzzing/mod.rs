@@ -67,7 +67,10 @@ pub fn records(input: &[u8]) {
         }
         if any_accepted {
             let node = routes.node();
-            assert_exposition(&prometheus::encode(&collect::frame(&node), None));
+            for grouping in [collect::Grouping::ByProcess, collect::Grouping::ByWorkload] {
+                let exposition = prometheus::encode(&collect::frame(&node, grouping), None, None);
+                assert_exposition(&String::from_utf8_lossy(&exposition.text));
+            }
             assert!(!status::page("node", &node).contains("<script"));
         }
     });
@@ -212,9 +215,9 @@ pub fn counters(input: &[u8]) {
     match Counters::parse(&encoding_rs::UTF_8.decode(input).0) {
         Ok(counters) => {
             let hostname = ("Hostname".into(), "node".into());
-            let mut exposition = String::new();
-            DcgmView { counters, hostname }.encode(&ONE_GPU, &mut exposition);
-            assert_exposition(&exposition);
+            let view = DcgmView { counters, hostname };
+            let exposition = prometheus::encode(&Frame::default(), Some((&view, &ONE_GPU)), None);
+            assert_exposition(&String::from_utf8_lossy(&exposition.text));
         }
         Err(error) => assert_plain(&error.to_string()),
     }

@@ -1,11 +1,20 @@
 //! One immutable set of samples, which every exporter reads.
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::hash::BuildHasher;
+use std::ptr;
+use std::sync::{Arc, LazyLock};
 
 use foldhash::HashMap;
+use foldhash::quality::RandomState;
 
 use crate::metrics::catalog::{self, Label, Metric};
+
+/// Most families have a series for each GPU.
+const USUAL_GPUS: usize = 8;
+
+/// Seeded at random, because producers choose the values of some labels.
+static FINGERPRINTS: LazyLock<RandomState> = LazyLock::new(RandomState::default);
 
 /// A series' labels, as a linked list with shared tails. A GPU's identity is therefore stored once
 /// for all of its series.
@@ -17,6 +26,8 @@ struct LabelLink {
     label: Label,
     value: Cow<'static, str>,
     rest: Labels,
+    /// Of this label and the rest.
+    fingerprint: u64,
 }
 
 impl Labels {
@@ -33,7 +44,16 @@ impl Labels {
         if value.is_empty() {
             return rest;
         }
-        Self(Some(Arc::new(LabelLink { label, value, rest })))
+        Self(Some(Arc::new(LabelLink {
+            fingerprint: FINGERPRINTS.hash_one((rest.fingerprint(), label, &*value)),
+            label,
+            value,
+            rest,
+        })))
+    }
+
+    fn fingerprint(&self) -> u64 {
+        self.0.as_ref().map_or(0, |link| link.fingerprint)
     }
 
     pub fn with_known(&self, label: Label, value: Option<impl ToString>) -> Self {
@@ -65,6 +85,13 @@ pub(crate) struct Sample {
     pub labels: Labels,
     /// Always finite.
     pub value: f64,
+}
+
+impl Sample {
+    /// A hash of the labels and the value, which is comparable within this process.
+    pub fn fingerprint(&self) -> u64 {
+        FINGERPRINTS.hash_one((self.labels.fingerprint(), self.value.to_bits()))
+    }
 }
 
 /// A number that may be unknown.
@@ -105,7 +132,8 @@ impl<T: Reading> Reading for Option<T> {
 /// The collectors fill a frame once. After that it is only read.
 #[derive(Debug, Default)]
 pub(crate) struct Frame {
-    samples: HashMap<&'static str, Vec<Sample>>,
+    /// By the address of the metric, which is a static.
+    samples: HashMap<usize, Vec<Sample>>,
 }
 
 impl Frame {
@@ -120,7 +148,10 @@ impl Frame {
         );
         if let Some(value) = value.known() {
             let labels = labels.clone();
-            let family = self.samples.entry(metric.name).or_default();
+            let family = self
+                .samples
+                .entry(ptr::from_ref(metric).addr())
+                .or_insert_with(|| Vec::with_capacity(USUAL_GPUS));
             family.push(Sample { labels, value });
         }
     }
@@ -141,7 +172,9 @@ impl Frame {
     }
 
     pub fn samples(&self, metric: &Metric) -> &[Sample] {
-        self.samples.get(metric.name).map_or(&[], Vec::as_slice)
+        self.samples
+            .get(&ptr::from_ref(metric).addr())
+            .map_or(&[], Vec::as_slice)
     }
 
     /// The families that have samples, in the catalogue's order.

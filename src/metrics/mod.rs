@@ -3,3 +3,4 @@
 pub(crate) mod catalog;
 pub(crate) mod collect;
 pub(crate) mod frame;
+pub(crate) mod preset;

@@ -8,6 +8,8 @@ pub(crate) mod host;
 pub(crate) mod job;
 pub(crate) mod node;
 pub(crate) mod oom;
+pub(crate) mod optional_readings;
+pub(crate) mod pool_group;
 pub(crate) mod pushed;
 pub(crate) mod report;
 pub(crate) mod status;

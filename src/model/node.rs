@@ -10,6 +10,7 @@ use super::fault::FaultCounts;
 use super::gpu::Gpu;
 use super::host::{AgentProcess, Host};
 use super::oom::OomCounts;
+use super::pool_group::{PoolCounters, PoolGroup};
 use super::pushed::{IngestCounts, Producer};
 use super::report::ReportCounts;
 use super::status::SourceStatus;
@@ -36,6 +37,8 @@ pub(crate) struct Node {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Activity {
     pub producers: Vec<Producer>,
+    /// Empty unless ranks are folded into their workload.
+    pub pool_totals: Vec<(PoolGroup, PoolCounters)>,
     pub ingest: IngestCounts,
     pub reports: ReportCounts,
     pub ooms: OomCounts,

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use super::wakeup::Wakeup;
 use crate::export::events::EventSink;
+use crate::export::selection::Selection;
 use crate::model::fault::CountedKill;
 use crate::model::node::{Activity, Node};
 use crate::source::host;
@@ -14,6 +15,7 @@ use crate::state::faults::Recent;
 use crate::state::jobs::RunningJobs;
 use crate::state::node::NodeState;
 use crate::state::oom_limits::OomRateLimiter;
+use crate::sync::Lock;
 
 pub(crate) struct Monitor {
     pub sources: Sources,
@@ -29,6 +31,7 @@ pub(crate) struct Monitor {
     pub(super) check_unreported: Wakeup,
     /// Requested for each stored record.
     pub(super) check_endings: Wakeup,
+    reads_own_process: bool,
 }
 
 impl Monitor {
@@ -43,14 +46,25 @@ impl Monitor {
             large_report: tokio::sync::Mutex::default(),
             check_unreported: Wakeup::default(),
             check_endings: Wakeup::default(),
+            reads_own_process: true,
         }
+    }
+
+    /// Keeps what the exported series need, and stops the readings that only other series would.
+    pub fn adapt_to(&mut self, metrics: &Selection) {
+        if metrics.is_by_workload() {
+            self.state.pushed.locked().keep_pool_totals();
+        }
+        let readings = metrics.optional_readings();
+        self.reads_own_process = readings.agent_process;
+        self.sources.processes.limit_readings(readings);
     }
 
     pub fn node(&self) -> Arc<Node> {
         self.state.node(Instant::now(), || Node {
             activity: Some(Activity {
                 delivery: self.events.counts(),
-                process: host::agent_process(),
+                process: (self.reads_own_process.then(host::agent_process)).unwrap_or_default(),
                 ..Activity::default()
             }),
             ..self.sources.node()

@@ -26,7 +26,9 @@ impl Wakeup {
         let mut has_more = false;
         loop {
             let is_idle = |is_requested: &mut bool| !has_more && !*is_requested;
-            let woken = self.requested.wait_while(self.is_requested.locked(), is_idle);
+            let woken = self
+                .requested
+                .wait_while(self.is_requested.locked(), is_idle);
             *woken.unwrap_or_else(PoisonError::into_inner) = false;
             has_more = check();
             thread::sleep(pause);

@@ -5,6 +5,7 @@ pub(crate) mod jobs;
 pub(crate) mod node;
 pub(crate) mod oom_counts;
 pub(crate) mod oom_limits;
+mod pool_totals;
 pub(crate) mod pushed;
 pub(crate) mod reports;
 pub(crate) mod xids;

@@ -101,6 +101,7 @@ impl NodeState {
         let mut pushed = self.pushed.locked();
         activity.ingest.outdated = pushed.outdated;
         activity.producers = pushed.live(now);
+        activity.pool_totals = pushed.pool_totals();
         node
     }
 }
@@ -173,7 +174,10 @@ mod tests {
 
         let copy: Node = serde_json::from_str(&serde_json::to_string(&node).unwrap()).unwrap();
         assert_eq!(format!("{copy:?}"), format!("{node:?}"));
-        let metrics = |node| export::prometheus::encode(&collect::frame(node), None);
+        let metrics = |node| {
+            let frame = collect::frame(node, collect::Grouping::ByProcess);
+            String::from_utf8(export::prometheus::encode(&frame, None, None).text.into()).unwrap()
+        };
         assert_eq!(metrics(&copy), metrics(&node));
         assert!(metrics(&copy).contains("xid=\"79\"") && metrics(&copy).contains("k8s_pod_name"));
         assert_eq!(

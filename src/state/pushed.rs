@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::pool_totals::PoolTotals;
 use crate::ingest::{Refusal, Snapshot};
+use crate::model::pool_group::{PoolCounters, PoolGroup};
 use crate::model::pushed::{Origin, Owner, Producer, Pushed, PushedDevice};
 use crate::model::workload::Workload;
 
@@ -26,6 +28,7 @@ pub(crate) struct PushedRecords {
     /// Arrival times are counted from this moment.
     started: Instant,
     producers: BTreeMap<ProducerKey, BTreeMap<String, PushedDevice>>,
+    pool_totals: Option<PoolTotals>,
     /// Records that were ignored because a newer one was stored.
     pub outdated: u64,
 }
@@ -36,8 +39,18 @@ impl PushedRecords {
             limits,
             started,
             producers: BTreeMap::new(),
+            pool_totals: None,
             outdated: 0,
         }
+    }
+
+    /// From now on, also counts what `pool_totals` returns.
+    pub fn keep_pool_totals(&mut self) {
+        self.pool_totals = Some(PoolTotals::new(self.limits.ttl, self.limits.max_devices));
+    }
+
+    pub fn pool_totals(&self) -> Vec<(PoolGroup, PoolCounters)> {
+        (self.pool_totals.as_ref()).map_or(Vec::new(), PoolTotals::totals)
     }
 
     /// Takes all of `records`, or refuses them and changes nothing.
@@ -67,9 +80,11 @@ impl PushedRecords {
             return Ok(());
         }
         let arrived = now - self.started;
+        let owner = key.0.clone();
         let devices = self.producers.entry(key).or_default();
         for record in records {
-            let slot = T::slot(devices.entry(record.device()).or_default());
+            let name = record.device();
+            let slot = T::slot(devices.entry(name.clone()).or_default());
             let record = T::Held::from(record);
             if keep_if_live(slot, arrived, self.limits.ttl)
                 .is_some_and(|held| T::timestamp_of(&held.record) > T::timestamp_of(&record))
@@ -77,6 +92,10 @@ impl PushedRecords {
                 self.outdated += 1;
             } else {
                 let gpu = origin.gpu.clone();
+                if let Some((totals, pool)) = self.pool_totals.as_mut().zip(T::as_pool(&record)) {
+                    let group = PoolGroup::of(&owner, &origin.source, &name, gpu.as_ref());
+                    totals.add(group, &origin.source, pool.clone(), arrived);
+                }
                 *slot = Some(Arc::new(Pushed {
                     record,
                     gpu,
@@ -157,6 +176,9 @@ impl PushedRecords {
     fn expire(&mut self, now: Instant) {
         let ttl = self.limits.ttl;
         let now = now - self.started;
+        if let Some(totals) = &mut self.pool_totals {
+            totals.expire(now);
+        }
         self.producers.retain(|_, devices| {
             devices.retain(|_, device| {
                 let live = [

@@ -18,6 +18,7 @@ mod nvidia;
 mod otlp;
 mod reports;
 mod run;
+mod series;
 mod status_page;
 mod structure;
 mod web;

@@ -8,12 +8,14 @@ pub(crate) use self::counters::Counters;
 use self::entities::DcgmEntity;
 use self::fields::{DcgmField, FieldSource};
 use super::text_format::{LabelPairs, TextWriter};
+use crate::metrics::catalog::Metric;
 use crate::metrics::catalog::faults::{XID, XID_CLASS_ERRORS, XID_LAST_SEEN};
-use crate::metrics::catalog::gpu::device::{MEMORY_FREE, MEMORY_USAGE};
+use crate::metrics::catalog::gpu::device::{INFO, MEMORY_FREE, MEMORY_USAGE};
 use crate::metrics::catalog::gpu::health::CLOCK_EVENT;
 use crate::metrics::catalog::gpu::links::NVLINK_DATA_RATE;
 use crate::metrics::catalog::gpu::mig;
 use crate::metrics::catalog::labels::REASON;
+use crate::metrics::catalog::workloads::ALLOCATION;
 use crate::metrics::frame::Frame;
 use crate::model::fault::XidKind;
 use crate::model::gpu::ClockEvents;
@@ -25,6 +27,26 @@ pub(crate) struct DcgmView {
 }
 
 impl DcgmView {
+    /// The names of the families that are served.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.counters.series.iter().map(|row| &*row.name)
+    }
+
+    pub(super) fn retain(&mut self, keep: impl Fn(&str) -> bool) {
+        self.counters.series.retain(|row| keep(&row.name));
+    }
+
+    /// The native families that the view is made from.
+    pub(super) fn inputs(&self) -> Vec<&'static Metric> {
+        let of_row = |field| {
+            inputs(field)
+                .into_iter()
+                .chain([&INFO, &mig::INFO, &ALLOCATION])
+        };
+        let rows = self.counters.series.iter();
+        rows.flat_map(|row| of_row(row.field)).collect()
+    }
+
     pub(super) fn write(&self, frame: &Frame, writer: &mut TextWriter) {
         let entities: Vec<_> = entities::find_all(frame)
             .into_iter()
@@ -49,6 +71,23 @@ impl DcgmView {
         }
         labels.extend(entity.pod_labels());
         labels
+    }
+}
+
+/// The families that `value` reads.
+fn inputs(field: &DcgmField) -> Vec<&'static Metric> {
+    match field.source {
+        FieldSource::Gpu(metric, _) => vec![metric],
+        FieldSource::Partitioned(metric, of_instance, _) => vec![metric, of_instance],
+        FieldSource::UsedRatio => vec![
+            &MEMORY_USAGE,
+            &MEMORY_FREE,
+            &mig::MEMORY_USAGE,
+            &mig::MEMORY_FREE,
+        ],
+        FieldSource::NvLinkBothWays => vec![&NVLINK_DATA_RATE],
+        FieldSource::ClockEventBits => vec![&CLOCK_EVENT],
+        FieldSource::LastXid => vec![&XID_LAST_SEEN, &XID_CLASS_ERRORS],
     }
 }
 

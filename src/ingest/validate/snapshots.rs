@@ -21,6 +21,10 @@ pub(crate) trait Snapshot: DeserializeOwned {
     /// The producer's timestamp.
     fn timestamp_of(held: &Self::Held) -> impl Ord;
     fn slot(device: &mut PushedDevice) -> &mut Option<Arc<Pushed<Self::Held>>>;
+    /// The record, if it has a pool's counters.
+    fn as_pool(_held: &Self::Held) -> Option<&PoolStats> {
+        None
+    }
 }
 
 impl Snapshot for DeviceSnapshot {
@@ -134,6 +138,10 @@ impl Snapshot for PoolStats {
 
     fn slot(device: &mut PushedDevice) -> &mut Option<Arc<Pushed<Self>>> {
         &mut device.pool
+    }
+
+    fn as_pool(held: &Self) -> Option<&PoolStats> {
+        Some(held)
     }
 }
 

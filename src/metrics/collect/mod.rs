@@ -4,26 +4,32 @@ mod agent;
 mod delivery;
 mod faults;
 mod gpu;
+mod grouping;
 mod host;
 mod identity;
 mod ooms;
 mod pressure;
 mod pushed;
+mod ranks;
 mod reports;
 mod workloads;
 
+pub(crate) use self::grouping::Grouping;
 use crate::metrics::frame::Frame;
 use crate::model::node::Node;
 
-pub(crate) fn frame(node: &Node) -> Frame {
+pub(crate) fn frame(node: &Node, grouping: Grouping) -> Frame {
     let mut frame = Frame::default();
-    gpu::collect(&mut frame, node);
+    gpu::collect(&mut frame, node, grouping);
     workloads::collect(&mut frame, &node.workloads, &node.gpus);
     host::collect(&mut frame, &node.host);
     agent::collect_sources(&mut frame, &node.sources);
     if let Some(activity) = &node.activity {
         faults::collect(&mut frame, &activity.faults, &node.gpus);
-        pushed::collect(&mut frame, &activity.producers);
+        match grouping {
+            Grouping::ByProcess => pushed::collect(&mut frame, &activity.producers),
+            Grouping::ByWorkload => pushed::collect(&mut frame, &ranks::fold(activity)),
+        }
         ooms::collect(&mut frame, &activity.ooms);
         reports::collect(&mut frame, &activity.reports);
         delivery::collect(&mut frame, &activity.delivery);

@@ -125,7 +125,9 @@ impl Web {
             return with_header(refusal, ALLOW, "GET, HEAD");
         }
         match request.uri().path() {
-            "/metrics" => self.pages.metrics(request.headers()),
+            "/metrics" => self
+                .pages
+                .metrics(request.uri().query().unwrap_or_default(), request.headers()),
             "/" => self.pages.status(),
             "/readyz" if !self.ready.load(Ordering::Relaxed) => {
                 plain(StatusCode::SERVICE_UNAVAILABLE, "not ready\n")

@@ -1,5 +1,7 @@
 //! `/metrics` and the status page.
 
+use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -9,7 +11,6 @@ use hyper::header::{
     ACCEPT_ENCODING, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_SECURITY_POLICY, HeaderMap, VARY,
 };
 
-use crate::export::dcgm::DcgmView;
 use crate::export::frames::Frames;
 use crate::export::{gzip, prometheus};
 use crate::server::connections::{Response, response, with_header};
@@ -17,22 +18,24 @@ use crate::view::status;
 
 pub(crate) struct Pages {
     pub frames: Arc<Frames>,
-    pub dcgm: Option<DcgmView>,
     pub node_name: String,
 }
 
 impl Pages {
-    pub(super) fn metrics(&self, request: &HeaderMap) -> Response {
-        let current = self.frames.current();
-        let text = current
-            .text
-            .get_or_init(|| prometheus::encode(&current.frame, self.dcgm.as_ref()).into());
-        let ok = |body: &Bytes| response(StatusCode::OK, prometheus::CONTENT_TYPE, body.clone());
+    pub(super) fn metrics(&self, query: &str, request: &HeaderMap) -> Response {
+        let scrape = self.frames.scrape();
+        let text = &scrape.exposition.text;
+        let names = requested_names(query);
+        let part = (!names.is_empty()).then(|| prometheus::only_named(text, &names));
+        let ok = |body: Bytes| response(StatusCode::OK, prometheus::CONTENT_TYPE, body);
         let response = if accepts_gzip(request) {
-            let gzipped = current.gzipped.get_or_init(|| gzip::compress(text));
+            let gzipped = match part {
+                Some(part) => gzip::compress(&part),
+                None => scrape.gzipped.get_or_init(|| gzip::compress(text)).clone(),
+            };
             with_header(ok(gzipped), CONTENT_ENCODING, "gzip")
         } else {
-            ok(text)
+            ok(part.map_or_else(|| text.clone(), Bytes::from))
         };
         with_header(response, VARY, "Accept-Encoding")
     }
@@ -47,6 +50,13 @@ impl Pages {
             status::CONTENT_SECURITY_POLICY,
         )
     }
+}
+
+/// The values of `name[]`. As in Prometheus's client libraries, an empty one does not count.
+fn requested_names(query: &str) -> BTreeSet<Cow<'_, str>> {
+    form_urlencoded::parse(query.as_bytes())
+        .filter_map(|(key, name)| (key == "name[]" && !name.is_empty()).then_some(name))
+        .collect()
 }
 
 fn accepts_gzip(headers: &HeaderMap) -> bool {

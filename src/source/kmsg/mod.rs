@@ -109,7 +109,11 @@ impl LogReader {
                 Chunk::Nothing => {
                     self.send_records(records.flush_overdue(now));
                     let is_idle = !records.is_waiting() && input.signals_changes();
-                    input.wait(if is_idle { self.idle_heartbeat } else { HEARTBEAT });
+                    input.wait(if is_idle {
+                        self.idle_heartbeat
+                    } else {
+                        HEARTBEAT
+                    });
                 }
             }
         }

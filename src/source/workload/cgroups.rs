@@ -60,9 +60,10 @@ impl CgroupReader {
         // Read the kills first: a kill that ended a container still counts in its pod's cgroup.
         let oom_kills = self.kills.follow(self.wanted.keys(), &self.followed);
         let followed_before = self.followed.len();
+        let readings = self.processes.readings();
         let mut uses = Vec::new();
         self.followed.retain(|workload, path| {
-            let Some(host_use) = hierarchy.read(path) else {
+            let Some(host_use) = hierarchy.read(path, readings) else {
                 return false;
             };
             uses.push((workload.clone(), host_use));

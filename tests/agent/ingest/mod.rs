@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::support::fixture_text;
 
 /// A fixture from `records/`, with some fields replaced.
-fn record(name: &str, changes: Value) -> Value {
+pub fn record(name: &str, changes: Value) -> Value {
     let mut record: Value =
         serde_json::from_str(&fixture_text(&format!("records/{name}.json"))).unwrap();
     for (field, value) in changes.as_object().unwrap() {

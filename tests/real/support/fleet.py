@@ -158,7 +158,9 @@ def fill_spool(agent: Agent, receiver: FailingReceiver) -> None:
 
 
 @contextmanager
-def start_fleet(standin: Path, relabel_configs: Sequence[object] = ()) -> Iterator[Fleet]:
+def start_fleet(
+    standin: Path, relabel_configs: Sequence[object] = (), preset: str = "full"
+) -> Iterator[Fleet]:
     """`relabel_configs` find each target's `node_name` where Kubernetes discovery would put it."""
     with ExitStack() as stack:
         receiver = stack.enter_context(FailingReceiver())
@@ -177,7 +179,7 @@ def start_fleet(standin: Path, relabel_configs: Sequence[object] = ()) -> Iterat
         ingests = [Ingest(troubled), Ingest(healthy)]
         for setup in (troubled, healthy):
             stack.enter_context(kubelet(setup.folder, PODS))
-        agents = [setup.start() for setup in (troubled, healthy, driverless)]
+        agents = [setup.start(f"--metrics.preset={preset}") for setup in (troubled, healthy, driverless)]
         agent = agents[0]
 
         # Before Prometheus has seen the node.
@@ -191,7 +193,8 @@ def start_fleet(standin: Path, relabel_configs: Sequence[object] = ()) -> Iterat
         ingests[0].push_pool({}, source="encoder", slurm_job_id="4242")
         ingests[1].push_pool({"ooms_total": 0}, source="rank1", gpu=gpu_uuid(0), **TRAINER)
         assert agent.post("/v1/pools", b"not JSON").status == 400
-        agent.scrape_until("every family", lambda now: LATE_FAMILIES <= now.names())
+        late = LATE_FAMILIES if preset == "full" else {"vramscope_mig_activity_ratio"}
+        agent.scrape_until("every family", lambda now: late <= now.names())
 
         ports = [*(each.port for each in agents), free_port()]
         instances = [f"127.0.0.1:{port}" for port in ports]

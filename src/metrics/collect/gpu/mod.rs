@@ -7,6 +7,7 @@ mod links;
 mod mig;
 mod process;
 
+use super::grouping::Grouping;
 use super::identity::gpu_labels;
 use crate::metrics::catalog::agent::NVML_CALL_TIME;
 use crate::metrics::catalog::gpu::device::PCI_DEVICES;
@@ -15,7 +16,7 @@ use crate::metrics::frame::{Frame, Labels};
 use crate::model::gpu::Vendor;
 use crate::model::node::Node;
 
-pub(super) fn collect(frame: &mut Frame, node: &Node) {
+pub(super) fn collect(frame: &mut Frame, node: &Node, grouping: Grouping) {
     let nvidia = Labels::of(HW_VENDOR, Vendor::Nvidia.name());
     frame.add(&PCI_DEVICES, &nvidia, node.nvidia_pci_devices);
     let call_time = node.nvml_call_time.map(|time| time.as_secs_f64());
@@ -24,7 +25,7 @@ pub(super) fn collect(frame: &mut Frame, node: &Node) {
         let labels = gpu_labels(&gpu.identity);
         device::collect(frame, &labels, gpu);
         board::collect(frame, &labels, gpu, &node.gpus);
-        process::collect(frame, &labels, gpu);
+        process::collect(frame, &labels, gpu, grouping);
         mig::collect(frame, &labels, gpu);
         links::collect(frame, &labels, gpu);
         health::collect(frame, &labels, gpu, node);

@@ -1,13 +1,16 @@
 //! The processes on a GPU.
 
+use std::collections::BTreeMap;
+
 use super::device::by_task;
 use crate::metrics::catalog::gpu::process::*;
 use crate::metrics::catalog::labels::{MIG_COMPUTE_INSTANCE, MIG_GPU_INSTANCE, TASK};
+use crate::metrics::collect::grouping::Grouping;
 use crate::metrics::collect::identity::mig_labels;
 use crate::metrics::frame::{Frame, Labels};
-use crate::model::gpu::{Gpu, GpuProcess};
+use crate::model::gpu::{Gpu, GpuProcess, ProcessUsage};
 
-pub(super) fn collect(frame: &mut Frame, labels: &Labels, gpu: &Gpu) {
+pub(super) fn collect(frame: &mut Frame, labels: &Labels, gpu: &Gpu, grouping: Grouping) {
     let Some(list) = &gpu.process_list else {
         return;
     };
@@ -17,14 +20,51 @@ pub(super) fn collect(frame: &mut Frame, labels: &Labels, gpu: &Gpu) {
         frame.add(&OMITTED_MEMORY, labels, list.omitted_memory);
     }
     frame.add(&UNATTRIBUTED_MEMORY, labels, list.unattributed_memory);
-    for GpuProcess { info, usage } in &list.largest {
+    let mut add = |GpuProcess { info, usage }: &GpuProcess, pid: Option<u32>| {
         let labels = device_labels(labels, gpu, usage.mig)
             .with_all(info.workload.attributes())
             .with_known(EXECUTABLE, info.name.as_ref())
-            .with(PID, usage.pid.to_string());
+            .with_known(PID, pid);
         frame.add(&MEMORY, &labels, usage.memory);
         frame.add_each(&UTILIZATION, &labels, TASK, by_task(usage.utilization));
         frame.add(&MEMORY_BUSY, &labels, usage.memory_busy);
+    };
+    match grouping {
+        Grouping::ByProcess => list
+            .largest
+            .iter()
+            .for_each(|it| add(it, Some(it.usage.pid))),
+        Grouping::ByWorkload => by_program(&list.largest).for_each(|it| add(&it, None)),
+    }
+}
+
+/// One entry for each program of each workload, with the sums of its processes.
+fn by_program(processes: &[GpuProcess]) -> impl Iterator<Item = GpuProcess> {
+    let mut programs = BTreeMap::new();
+    for process @ GpuProcess { info, usage } in processes {
+        // An empty name gives the same labels as none.
+        let name = info.name.as_deref().unwrap_or_default();
+        programs
+            .entry((usage.mig, &info.workload, name))
+            .and_modify(|sum: &mut GpuProcess| add_usage(&mut sum.usage, usage))
+            .or_insert_with(|| process.clone());
+    }
+    programs.into_values()
+}
+
+fn add_usage(sum: &mut ProcessUsage, usage: &ProcessUsage) {
+    let both = sum.memory.zip(usage.memory);
+    sum.memory = both.and_then(|(one, other)| one.checked_add(other));
+    for (sum, share) in [
+        (&mut sum.utilization.general, usage.utilization.general),
+        (&mut sum.utilization.encoder, usage.utilization.encoder),
+        (&mut sum.utilization.decoder, usage.utilization.decoder),
+        (&mut sum.memory_busy, usage.memory_busy),
+    ] {
+        // The driver has no sample for an idle process, and samples of different moments can overlap.
+        if let Some(share) = share {
+            *sum = Some((sum.unwrap_or(0.0) + share).min(1.0));
+        }
     }
 }
 

@@ -1,0 +1,133 @@
+//! Which series are scraped and pushed.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::dcgm::DcgmView;
+use super::name_pattern::NamePattern;
+use crate::metrics::catalog::{self, Metric};
+use crate::metrics::collect::Grouping;
+use crate::metrics::frame::Frame;
+use crate::metrics::preset::{Preset, Series};
+use crate::model::optional_readings::OptionalReadings;
+
+pub(crate) struct Filter {
+    pub preset: Option<Preset>,
+    /// Adds to the preset. Without a preset, an empty list includes everything.
+    pub include: Vec<NamePattern>,
+    pub exclude: Vec<NamePattern>,
+}
+
+impl Filter {
+    /// `in_preset` is what the preset, if there is one, keeps of the family.
+    fn series(&self, name: &str, in_preset: Option<Series>) -> Option<Series> {
+        let matches = |patterns: &[NamePattern]| patterns.iter().any(|it| it.matches(name));
+        if matches(&self.exclude) {
+            None
+        } else if matches(&self.include) {
+            Some(Series::All)
+        } else if self.preset.is_some() {
+            in_preset
+        } else {
+            self.include.is_empty().then_some(Series::All)
+        }
+    }
+}
+
+/// A filter, applied to the catalogue.
+pub(crate) struct Selection {
+    pub(super) grouping: Grouping,
+    exported: HashMap<&'static str, Series>,
+    read_by_dcgm: HashSet<&'static str>,
+}
+
+impl Selection {
+    /// Also removes from `dcgm` the families that the filter leaves out. A preset removes none.
+    pub fn new(filter: &Filter, grouping: Grouping, dcgm: Option<&mut DcgmView>) -> Self {
+        let exported = catalog::all().filter_map(|metric| {
+            let mut listed = filter.preset.into_iter().flatten();
+            let in_preset =
+                listed.find_map(|(it, series)| (it.name == metric.name).then_some(*series));
+            Some((
+                metric.name,
+                filter.series(&metric.prometheus_name(), in_preset)?,
+            ))
+        });
+        let read_by_dcgm = dcgm.map(|view| {
+            view.retain(|name| filter.series(name, Some(Series::All)).is_some());
+            view.inputs().iter().map(|metric| metric.name).collect()
+        });
+        Self {
+            grouping,
+            exported: exported.collect(),
+            read_by_dcgm: read_by_dcgm.unwrap_or_default(),
+        }
+    }
+
+    /// Whether any series of the metric is exported, or goes into one of the DCGM view's.
+    pub fn needs(&self, metric: &Metric) -> bool {
+        self.exported.contains_key(metric.name) || self.read_by_dcgm.contains(metric.name)
+    }
+
+    pub fn optional_readings(&self) -> OptionalReadings {
+        let needs_any = |prefix: &str| {
+            catalog::all().any(|metric| metric.name.starts_with(prefix) && self.needs(metric))
+        };
+        OptionalReadings {
+            agent_process: needs_any("process."),
+            workload_memory: needs_any("vramscope.workload.memory."),
+            workload_stalls: needs_any("vramscope.workload.stall"),
+        }
+    }
+
+    pub fn is_by_workload(&self) -> bool {
+        self.grouping == Grouping::ByWorkload
+    }
+
+    /// The native series that are exported.
+    pub fn apply(&self, all: &Arc<Frame>) -> Arc<Frame> {
+        let kept = |metric: &Metric| self.exported.get(metric.name);
+        if catalog::all().all(|metric| matches!(kept(metric), Some(Series::All))) {
+            return all.clone();
+        }
+        let mut frame = Frame::default();
+        for (metric, samples) in all.families() {
+            let Some(series) = kept(metric) else { continue };
+            for sample in samples.iter().filter(|it| series.contains(&it.labels)) {
+                frame.add(metric, &sample.labels, sample.value);
+            }
+        }
+        Arc::new(frame)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::export::dcgm::Counters;
+
+    #[test]
+    fn a_metric_is_needed_if_it_is_exported_or_an_exported_dcgm_family_is_made_from_it() {
+        let mut view = DcgmView {
+            counters: Counters::parse(Counters::DEFAULT).unwrap(),
+            hostname: Default::default(),
+        };
+        let filter = Filter {
+            preset: None,
+            include: vec!["DCGM_FI_DEV_FB_USED|hw_power_watts".parse().unwrap()],
+            exclude: Vec::new(),
+        };
+        let selection = Selection::new(&filter, Grouping::ByProcess, Some(&mut view));
+        let needed = catalog::all().filter(|metric| selection.needs(metric));
+        let expected = [
+            "vramscope.gpu.info",
+            "hw.gpu.memory.usage",
+            "hw.power",
+            "vramscope.mig.info",
+            "vramscope.mig.memory.usage",
+            "vramscope.gpu.allocation.info",
+        ];
+        assert_eq!(Vec::from_iter(needed.map(|metric| metric.name)), expected);
+    }
+}

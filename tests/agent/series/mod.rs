@@ -1,0 +1,4 @@
+//! Choosing which series are exported.
+
+mod by_workload;
+mod filters;
