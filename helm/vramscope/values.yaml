@@ -102,6 +102,16 @@ spool:
   # -- The persistent spool's folder on the node. Empty for `/var/lib/vramscope/<namespace>_<name>`.
   folder: ""
 
+metrics:
+  # -- `full`, or `minimal` for only the series that the alerts and the Fleet dashboard read.
+  preset: full
+  # -- Regular expressions over whole family names. Only these are exported, or they are added to `minimal`.
+  include: []
+  # -- The same for families to leave out. They win over `metrics.include`.
+  exclude: []
+  # -- Fold process ids and per-rank sources into their workload, as `minimal` always does.
+  byWorkload: false
+
 dcgm:
   # -- Also serve the `DCGM_FI_*` series.
   enabled: false

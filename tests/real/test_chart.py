@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import re
+import shutil
 import ssl
 import subprocess
 import threading
@@ -210,6 +211,22 @@ def test_the_agent_runs_as_rendered(setup, name):
     # As `kubectl exec` would run it, with the pod's variables and no flags.
     assert ("empty --kubelet.socket" in setup.run("doctor").stdout) == (name == "restricted")
     assert agent.process.terminate() == 0
+
+
+def test_the_metrics_values_reach_the_agent(setup):
+    setup.gpus("gpu 0\nprocess 0 11 memory=1GiB\nprocess 0 12 memory=2GiB")
+    memory, load = "vramscope_process_gpu_memory_bytes", "vramscope_gpu_memory_busy_ratio"
+
+    def exported(**values):
+        pod = Pod(setup, pod_spec(render("--set-json", f"metrics={json.dumps(values)}")), {})
+        shutil.rmtree(setup.folder / "volumes", ignore_errors=True)
+        setup.env = {name: value for name, value in setup.env.items() if "_METRICS_" not in name} | pod.env
+        return parse_exposition(setup.run("once").stdout)
+
+    folded = exported(byWorkload=True, include=[memory, r"vramscope_gpu_(up|info)"], exclude=[r"\w+_up"])
+    assert folded.names() == {memory, "vramscope_gpu_info"} and folded.value(memory) == 3 << 30
+    minimal = exported(preset="minimal", include=[load]).names()
+    assert {load, "vramscope_gpu_up"} <= minimal and "vramscope_gpu_clock_hertz" not in minimal
 
 
 def test_the_query_in_the_notes_finds_a_gpu_without_a_driver(setup, processes):

@@ -46,6 +46,24 @@
   value: {{ ternary "/host/container-logs" "" $features.podNames | quote }}
 - name: VRAMSCOPE_PATH_KMSG
   value: {{ ternary "/host/kmsg" "" $features.kernelLog | quote }}
+{{- with .Values.metrics }}
+{{- if eq (toString .preset) "minimal" }}
+- name: VRAMSCOPE_METRICS_PRESET
+  value: minimal
+{{- end }}
+{{- with .include }}
+- name: VRAMSCOPE_METRICS_INCLUDE
+  value: {{ join "|" . | quote }}
+{{- end }}
+{{- with .exclude }}
+- name: VRAMSCOPE_METRICS_EXCLUDE
+  value: {{ join "|" . | quote }}
+{{- end }}
+{{- if .byWorkload }}
+- name: VRAMSCOPE_METRICS_BY_WORKLOAD
+  value: "true"
+{{- end }}
+{{- end }}
 {{- if .Values.dcgm.enabled }}
 - name: VRAMSCOPE_DCGM
   value: "true"
