@@ -73,9 +73,12 @@ class Agent(Program):
         flags: Sequence[Word] = (),
         env: Mapping[str, Word] = {},
         stdout: int = subprocess.DEVNULL,
+        binary: Word | None = None,
     ) -> None:
         folder, self.port, self.socket = driver.folder, port, driver.folder / "agent.sock"
-        binary = os.environ.get("VRAMSCOPE_BIN") or sys.exit("set VRAMSCOPE_BIN to a release binary")
+        binary = (
+            binary or os.environ.get("VRAMSCOPE_BIN") or sys.exit("set VRAMSCOPE_BIN to a release binary")
+        )
         (folder / "kmsg").touch()
         command: list[Word] = [
             # A copy, so that two agents do not share pages and halve each other's PSS.
