@@ -123,7 +123,7 @@ impl AgentFlags {
             sources: SourceConfig {
                 interval: self.interval,
                 nvml_library: self.nvml_library,
-                skipped_readings: Vec::new(),
+                skipped: metrics.skipped_readings(),
                 procfs: self.procfs,
                 sysfs: self.sysfs,
                 kmsg: self.kmsg,

@@ -3,14 +3,17 @@
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
+use strum::VariantArray;
 
 use super::dcgm::DcgmView;
 use super::name_pattern::NamePattern;
+use crate::metrics::catalog::gpu::readings::served_by;
 use crate::metrics::catalog::{self, Metric};
 use crate::metrics::collect::Grouping;
 use crate::metrics::frame::Frame;
 use crate::metrics::preset::{Preset, Series};
-use crate::model::optional_readings::OptionalReadings;
+use crate::model::gpu::ReadingKind;
+use crate::model::skipped_readings::SkippedReadings;
 
 pub(crate) struct Filter {
     pub preset: Option<Preset>,
@@ -66,18 +69,26 @@ impl Selection {
     }
 
     /// Whether any series of the metric is exported, or goes into one of the DCGM view's.
-    pub fn needs(&self, metric: &Metric) -> bool {
+    fn needs(&self, metric: &Metric) -> bool {
         self.exported.contains_key(metric.name) || self.read_by_dcgm.contains(metric.name)
     }
 
-    pub fn optional_readings(&self) -> OptionalReadings {
+    pub fn skipped_readings(&self) -> SkippedReadings {
         let needs_any = |prefix: &str| {
             catalog::all().any(|metric| metric.name.starts_with(prefix) && self.needs(metric))
         };
-        OptionalReadings {
-            agent_process: needs_any("process."),
-            workload_memory: needs_any("vramscope.workload.memory."),
-            workload_stalls: needs_any("vramscope.workload.stall"),
+        let is_skipped = |&kind: &ReadingKind| {
+            served_by(kind).is_some_and(|metrics| !metrics.iter().any(|it| self.needs(it)))
+        };
+        SkippedReadings {
+            agent_process: !needs_any("process."),
+            workload_memory: !needs_any("vramscope.workload.memory."),
+            workload_stalls: !needs_any("vramscope.workload.stall"),
+            of_gpus: ReadingKind::VARIANTS
+                .iter()
+                .copied()
+                .filter(is_skipped)
+                .collect(),
         }
     }
 

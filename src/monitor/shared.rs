@@ -55,9 +55,7 @@ impl Monitor {
         if metrics.is_by_workload() {
             self.state.pushed.locked().keep_pool_totals();
         }
-        let readings = metrics.optional_readings();
-        self.reads_own_process = readings.agent_process;
-        self.sources.processes.limit_readings(readings);
+        self.reads_own_process = !metrics.skipped_readings().agent_process;
     }
 
     pub fn node(&self) -> Arc<Node> {

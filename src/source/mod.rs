@@ -17,15 +17,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{io, thread};
 
-use crate::model::gpu::ReadingKind;
+use crate::model::skipped_readings::SkippedReadings;
 
 /// Where the sources read, and how often. An empty path turns off the source that reads it.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct SourceConfig {
     pub interval: Duration,
     pub nvml_library: PathBuf,
-    /// The readings of GPUs that no output needs.
-    pub skipped_readings: Vec<ReadingKind>,
+    pub skipped: SkippedReadings,
     pub procfs: PathBuf,
     pub sysfs: PathBuf,
     pub kmsg: PathBuf,

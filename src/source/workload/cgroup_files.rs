@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use foldhash::HashMap;
 
 use super::cgroup_tree;
-use crate::model::optional_readings::OptionalReadings;
+use crate::model::skipped_readings::SkippedReadings;
 use crate::model::workload::HostUse;
 use crate::source::SourceConfig;
 use crate::source::files::{self, number, number_after, unless_gone};
@@ -56,13 +56,13 @@ impl Hierarchy {
     }
 
     /// `None` once the cgroup is gone.
-    pub fn read(&self, path: &Path, readings: OptionalReadings) -> Option<HostUse> {
+    pub fn read(&self, path: &Path, skipped: &SkippedReadings) -> Option<HostUse> {
         let folder = self.memory.join(path);
         if !folder.is_dir() {
             return None;
         }
         let mut host_use = HostUse::default();
-        if readings.workload_memory {
+        if !skipped.workload_memory {
             let usage = self.usage(path);
             let stat = files::text(folder.join("memory.stat")).unwrap_or_default();
             let key = self.by_version("total_inactive_file ", "inactive_file ");
@@ -70,7 +70,7 @@ impl Hierarchy {
             host_use.working_set = usage.and_then(|all| all.checked_sub(number_after(&stat, key)?));
             host_use.limit = self.limit(path);
         }
-        if readings.workload_stalls {
+        if !skipped.workload_stalls {
             host_use.stalls = read_stalls(&self.unified.join(path), "pressure").unwrap_or_default();
         }
         Some(host_use)

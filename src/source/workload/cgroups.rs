@@ -11,6 +11,7 @@ use super::cgroup_files::{self, Hierarchy};
 use super::cgroup_tree;
 use super::kills::KillWatcher;
 use super::processes::Processes;
+use crate::model::skipped_readings::SkippedReadings;
 use crate::model::status::SourceProblem;
 use crate::model::workload::{Workload, Workloads};
 use crate::source::interface::SourceContext;
@@ -31,6 +32,7 @@ pub(super) struct CgroupReader {
     kills: Arc<KillWatcher>,
     next_search: Instant,
     retry: Duration,
+    skipped: SkippedReadings,
 }
 
 impl CgroupReader {
@@ -43,6 +45,7 @@ impl CgroupReader {
             kills,
             next_search: Instant::now(),
             retry: FIRST_RETRY,
+            skipped: context.config.skipped.clone(),
         }
     }
 
@@ -60,10 +63,9 @@ impl CgroupReader {
         // Read the kills first: a kill that ended a container still counts in its pod's cgroup.
         let oom_kills = self.kills.follow(self.wanted.keys(), &self.followed);
         let followed_before = self.followed.len();
-        let readings = self.processes.readings();
         let mut uses = Vec::new();
         self.followed.retain(|workload, path| {
-            let Some(host_use) = hierarchy.read(path, readings) else {
+            let Some(host_use) = hierarchy.read(path, &self.skipped) else {
                 return false;
             };
             uses.push((workload.clone(), host_use));

@@ -11,7 +11,6 @@ use procfs::process::{Stat, StatFlags};
 
 use super::cgroup_ids::{self, CgroupIds};
 use super::names::{FileVersion, PodNames};
-use crate::model::optional_readings::OptionalReadings;
 use crate::model::text::one_line;
 use crate::model::workload::{ProcessInfo, Workload};
 use crate::source::{SourceConfig, files};
@@ -38,7 +37,6 @@ pub(crate) struct Processes {
     has_agent_pids: bool,
     cache: Mutex<ProcCache>,
     names: Mutex<PodNames>,
-    readings: Mutex<OptionalReadings>,
 }
 
 impl Processes {
@@ -56,17 +54,7 @@ impl Processes {
             has_agent_pids: !in_own_namespace || (!has_host_pids && shows_own_pid),
             cache: Mutex::default(),
             names: Mutex::new(PodNames::new(&config.pod_logs, &config.container_logs)),
-            readings: Mutex::default(),
         }
-    }
-
-    /// Sets what is read of the workloads' cgroups.
-    pub fn limit_readings(&self, readings: OptionalReadings) {
-        *self.readings.locked() = readings;
-    }
-
-    pub(super) fn readings(&self) -> OptionalReadings {
-        *self.readings.locked()
     }
 
     /// For a pid in the host's namespace, as drivers and the kernel log give it. Cheap enough to

@@ -191,3 +191,44 @@ fn a_cgroup_file_that_only_excluded_families_need_is_not_read() {
         assert_eq!(rustix::io::read(&opens, &mut [0; 256]).is_ok(), is_read);
     }
 }
+
+#[test]
+fn a_gpu_reading_is_taken_only_if_something_needs_it() {
+    let scenario = Scenario::new("gpu 0 model=a100\ngpu 1\nprocess 0-1 42");
+    let flags = [
+        "--metrics.include",
+        "hw_power_watts",
+        "--dcgm",
+        "--metrics.include",
+        "DCGM_FI_DEV_SM_CLOCK",
+    ];
+    let scrape = with(Setup::new().gpus(&scenario), &flags).once();
+    assert_eq!(scrape.all("DCGM_FI_DEV_SM_CLOCK").len(), 2);
+    for skipped in [
+        "nvmlDeviceGetPcie",
+        "nvmlDeviceGetNvLink",
+        "nvmlGpm",
+        "nvmlDeviceGetBAR1",
+    ] {
+        assert_eq!(scenario.calls(skipped), 0, "{skipped}");
+    }
+    // Verdicts name the processes, whatever is exported.
+    assert!(scenario.calls("nvmlDeviceGetComputeRunningProcesses") >= 2);
+}
+
+#[test]
+fn each_gpu_family_is_whole_when_it_is_the_only_one_included() {
+    let scenario = Scenario::new(&fixture_text("nvidia/golden-scenario.txt"));
+    let setup = Setup::new().gpus(&scenario);
+    let all = setup.once();
+    let is_of_gpus = |name: &&str| all.all(name)[0].labels.contains_key("hw_id");
+    for family in names(&all).into_iter().filter(is_of_gpus) {
+        let alone = with(setup.clone(), &["--metrics.include", family]).once();
+        // A rate needs two readings, which a slow run may have had.
+        let varies = family == "vramscope_gpu_nvlink_data_rate_bytes_per_second";
+        assert!(
+            varies || alone.series.len() == all.all(family).len(),
+            "{family}"
+        );
+    }
+}

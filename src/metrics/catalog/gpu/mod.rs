@@ -5,3 +5,4 @@ pub(crate) mod health;
 pub(crate) mod links;
 pub(crate) mod mig;
 pub(crate) mod process;
+pub(crate) mod readings;

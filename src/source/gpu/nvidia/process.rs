@@ -37,7 +37,7 @@ impl NvmlProcess {
             agent_pid: process::id(),
             interval: config.interval,
             only,
-            skipped_readings: config.skipped_readings.clone(),
+            skipped_readings: config.skipped.of_gpus.clone(),
         };
         socket.write_all(&postcard::to_stdvec(&child_config).map_err(io::Error::other)?)?;
         socket.shutdown(Shutdown::Write)?;
