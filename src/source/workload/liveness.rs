@@ -25,7 +25,8 @@ impl Liveness {
         let running = |pid| Some((pid, start_time(pid).ok()??));
         let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children"));
         let mut processes = vec![running(pid)?];
-        for child in children.iter().flat_map(|pids| pids.split_whitespace()) {
+        // Without the list, the launcher's end would pass for that of a job that still runs.
+        for child in children.ok()?.split_whitespace() {
             processes.extend(child.parse().ok().and_then(running));
         }
         Some(Self::Processes(processes))

@@ -102,7 +102,9 @@ impl Spool {
     /// Waits until every queued event is synced, or until the disk fails.
     pub fn flush(&self, deadline: Instant) {
         self.queue.flush(deadline);
-        let unwritten = self.queue.state.locked().batches.len();
+        let state = self.queue.state.locked();
+        let unwritten: u64 = state.batches.iter().map(|batch| batch.count).sum();
+        drop(state);
         if unwritten > 0 {
             log::warn!("{unwritten} events could not be written to the spool and are lost");
         }

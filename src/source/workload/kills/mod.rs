@@ -107,7 +107,10 @@ impl KillWatcher {
         let now = Instant::now();
         let time = Utc::now();
         let name = |path: &Path| self.processes.workload_of_cgroup(&path.to_string_lossy());
-        for new_kills in state.counters.read(&hierarchy, top, name, now) {
+        for new_kills in state
+            .counters
+            .read(&hierarchy, top, name, !state.has_baseline, now)
+        {
             let workload = name(&new_kills.cgroup);
             if workload == Workload::default() {
                 continue;
