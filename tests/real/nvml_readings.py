@@ -6,6 +6,7 @@ Where NVML has two ways to a reading, this takes the plain function rather than 
 import time
 
 import pynvml as nv
+from nvml_fleet_readings import read_fleet_readings
 from support import Sample
 
 MIB = 1 << 20
@@ -36,6 +37,16 @@ CLOCK_REASONS = {
     "display_clocks": nv.nvmlClocksEventReasonDisplayClockSetting,
     "other": ~0x1FF,
 }
+RECOVERY_ACTIONS = {
+    nv.NVML_GPU_RECOVERY_ACTION_NONE: "none",
+    nv.NVML_GPU_RECOVERY_ACTION_GPU_RESET: "reset",
+    nv.NVML_GPU_RECOVERY_ACTION_NODE_REBOOT: "reboot",
+    nv.NVML_GPU_RECOVERY_ACTION_DRAIN_P2P: "drain_p2p",
+    nv.NVML_GPU_RECOVERY_ACTION_DRAIN_AND_RESET: "drain_and_reset",
+    nv.NVML_GPU_RECOVERY_ACTION_RECOVER_IMEX_DOMAIN: "recover_imex_domain",
+    nv.NVML_GPU_RECOVERY_ACTION_BUS_RESET: "bus_reset",
+    nv.NVML_GPU_RECOVERY_ACTION_SYSTEM_REBOOT: "system_reboot",
+}
 SLOWDOWNS = {"sw_thermal": "SW_THERM", "hw_thermal": "HW_THERM", "power_brake": "HW_POWER_BRAKE"}
 ENGINES = {
     "graphics": "GRAPHICS",
@@ -52,7 +63,7 @@ ENGINES = {
 def supported(function, *arguments):
     try:
         return function(*arguments)
-    except nv.NVMLError_NotSupported:
+    except (nv.NVMLError_NotSupported, nv.NVMLError_FunctionNotFound):
         return None
 
 
@@ -95,6 +106,7 @@ def read_all():
         gpu = Device(handle, labels, samples)
         for read in (identity, memory, load, heat, power, throttling, damage, pcie, nvlink):
             read(gpu)
+        read_fleet_readings(gpu)
         profile(gpu, "gpu", lambda sample, handle=handle: nv.nvmlGpmSampleGet(handle, sample))
         processes(gpu, instances(gpu))
     return samples
@@ -141,9 +153,8 @@ def load(gpu):
 
 
 def heat(gpu):
-    gpu.add(
-        "hw_temperature_celsius", gpu.get("TemperatureV", nv.NVML_TEMPERATURE_GPU), hw_sensor_location="gpu"
-    )
+    core = gpu.get("TemperatureV", nv.NVML_TEMPERATURE_GPU) or gpu.get("Temperature", nv.NVML_TEMPERATURE_GPU)
+    gpu.add("hw_temperature_celsius", core, hw_sensor_location="gpu")
     gpu.add("hw_temperature_celsius", gpu.field("MEMORY_TEMP"), hw_sensor_location="memory")
     gpu.add("gpu_temperature_margin_celsius", gpu.get("MarginTemperature"))
     for (sensor, kind), name in LIMITS.items():
@@ -168,6 +179,8 @@ def throttling(gpu):
     for reason in ("power", "thermal", "sync_boost", "board_limit", "low_utilization", "reliability"):
         status = gpu.get("ViolationStatus", getattr(nv, f"NVML_PERF_POLICY_{reason.upper()}"))
         gpu.add("gpu_throttled_seconds_total", status.violationTime, 1e-9, reason=reason)
+    if nv.nvmlSystemGetDriverVersion() < "575":
+        return
     # The bindings number these fields as drivers do from 580.82 on.
     shift = -18 if nv.nvmlSystemGetDriverVersion() < "580.82" else 0
     for reason, name in SLOWDOWNS.items():
@@ -193,7 +206,7 @@ def damage(gpu):
         gpu.add("gpu_row_remap_pending", pending)
         gpu.add("gpu_row_remap_failed", failed)
     action = gpu.field("GET_GPU_RECOVERY_ACTION")
-    gpu.add("gpu_recovery_needed", bool(action), action=["none", "reset"][action])
+    gpu.add("gpu_recovery_needed", bool(action), action=RECOVERY_ACTIONS[action])
 
 
 def pcie(gpu):
@@ -203,7 +216,6 @@ def pcie(gpu):
     gpu.add("gpu_pcie_max_lanes", gpu.get("MaxPcieLinkWidth"))
     gpu.add("gpu_pcie_replays_total", gpu.get("PcieReplayCounter"))
     for direction, way in zip(DIRECTIONS, ["TX", "RX"], strict=True):
-        gpu.add("hw_gpu_io_bytes_total", gpu.field(f"PCIE_COUNT_{way}_BYTES"), network_io_direction=direction)
         if not nv.nvmlGpmQueryDeviceSupport(gpu.handle).isSupportedDevice:
             rate = gpu.get("PcieThroughput", getattr(nv, f"NVML_PCIE_UTIL_{way}_BYTES"))
             gpu.add(
@@ -217,15 +229,27 @@ def nvlink(gpu):
         return
     for link in links:
         gpu.add("gpu_nvlink_up", gpu.get("NvLinkState", link), link=link)
-    for name in ("crc_flit", "crc_data", "replay", "recovery"):
-        counter = getattr(nv, f"NVML_NVLINK_ERROR_DL_{name.upper()}")
-        errors = sum(gpu.get("NvLinkErrorCounter", link, counter) for link in links)
-        gpu.add("gpu_nvlink_errors_total", errors, error_type=name)
-    for direction, way in zip(DIRECTIONS, ["TX", "RX"], strict=True):
-        kibibytes = sum(gpu.field(f"NVLINK_THROUGHPUT_DATA_{way}", link) for link in links)
-        gpu.add("gpu_nvlink_io_bytes_total", kibibytes, 1024, network_io_direction=direction)
-        # The scenario's clock stands still.
-        gpu.add("gpu_nvlink_data_rate_bytes_per_second", 0, network_io_direction=direction)
+
+    def total(field):
+        counts = [gpu.field(f"NVLINK_{field}", link) for link in links]
+        return None if None in counts else sum(counts)
+
+    if gpu.get("NvLinkVersion", 0) >= nv.NVML_NVLINK_VERSION_5_0:
+        errors = {"recovery": total("COUNT_LINK_RECOVERY_EVENTS"), "receive": total("COUNT_RCV_ERRORS")}
+        traffic = [total(f"COUNT_{way}_BYTES") for way in ("XMIT", "RCV")]
+    else:
+        errors = {}
+        for name in ("crc_flit", "crc_data", "replay", "recovery"):
+            counter = getattr(nv, f"NVML_NVLINK_ERROR_DL_{name.upper()}")
+            errors[name] = sum(gpu.get("NvLinkErrorCounter", link, counter) for link in links)
+        traffic = [1024 * total(f"THROUGHPUT_DATA_{way}") for way in ("TX", "RX")]
+    for name, count in errors.items():
+        gpu.add("gpu_nvlink_errors_total", count, error_type=name)
+    for direction, size in zip(DIRECTIONS, traffic, strict=True):
+        if size is not None:
+            gpu.add("gpu_nvlink_io_bytes_total", size, network_io_direction=direction)
+            # The scenario's clock stands still.
+            gpu.add("gpu_nvlink_data_rate_bytes_per_second", 0, network_io_direction=direction)
 
 
 def profile(device, prefix, take_sample):
@@ -288,7 +312,7 @@ def processes(gpu, instances):
     lists = [gpu.get(f"{kind}RunningProcesses") for kind in ("Compute", "Graphics", "MPSCompute")]
     running = {process.pid: process for listed in lists for process in listed}
     try:
-        active = gpu.get("ProcessUtilization", 0) or []
+        active = gpu.get("ProcessUtilization", 0) or gpu.get("ProcessesUtilizationInfo", 0) or []
     except nv.NVMLError_NotFound:
         active = []
 

@@ -4,21 +4,28 @@ import json
 import math
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import pynvml as nv
 import pytest
 from nvml_readings import read_all
 from support import Samples, Scenario, parse_exposition, tool
 from support.busy_node import RECORDS
+from support.catalogue import labels_by_metric
 from support.nvml import bindings_on
 
+EVERY_READING = Scenario.named("everything") + Path(__file__).with_name("fleet-faults.txt").read_text()
+PCIE_BYTES, PCIE_RATE = "hw_gpu_io_bytes_total", "vramscope_gpu_pcie_throughput_bytes_per_second"
 # Families that the agent derives from other evidence.
 NOT_READINGS = {
+    PCIE_BYTES,
     "hw_status",
     "vramscope_gpu_allocation_info",
     "vramscope_gpu_asleep",
     "vramscope_gpu_xid_class_errors_total",
     "vramscope_gpu_xid_errors_total",
+    "vramscope_gpu_xid_last_seen_seconds",
 }
 
 
@@ -30,12 +37,23 @@ def comparable(samples):
     }
 
 
-@pytest.mark.parametrize("driver", ["590.48.01", "570.86.16"])
-def test_the_agent_exports_what_nvidia_ml_py_reads(setup, standin, driver):
-    scenario = setup.gpus(Scenario.named("everything") + f"driver version={driver} clock=1000")
+def read_by_bindings(setup, standin, driver="590.48.01"):
+    scenario = setup.gpus(EVERY_READING + f"driver version={driver} clock=1000")
     with bindings_on(standin, scenario):
         nv.nvmlInit()
-        expected = Samples(read_all())
+        return Samples(read_all())
+
+
+def test_the_bindings_read_every_gpu_family(setup, standin):
+    """Otherwise a family that both sides lack would pass for one that agrees."""
+    families = {name for name, labels in labels_by_metric().items() if "hw_model" in labels}
+    assert families - read_by_bindings(setup, standin).names() == NOT_READINGS
+
+
+# Each has other field numbers or versions of the fabric and platform calls.
+@pytest.mark.parametrize("driver", ["590.48.01", "575.64.05", "570.86.16", "535.161.07"])
+def test_the_agent_exports_what_nvidia_ml_py_reads(setup, standin, driver):
+    expected = read_by_bindings(setup, standin, driver)
     assert len(expected.names()) > 60
     agent = setup.start()
 
@@ -50,6 +68,28 @@ def test_the_agent_exports_what_nvidia_ml_py_reads(setup, standin, driver):
         return True
 
     agent.process.wait_until("the same readings", agrees)
+
+
+def test_pcie_bytes_are_the_rate_of_gpm_summed_over_time(setup, standin):
+    def by_series(samples, family):
+        return {frozenset(sample.labels.items()): sample.value for sample in samples.select(family)}
+
+    rates = by_series(read_by_bindings(setup, standin), PCIE_RATE)
+    assert {dict(series)["hw_model"] for series in rates} == {"NVIDIA H100 80GB HBM3", "NVIDIA GB200"}
+    launched = time.monotonic()
+    agent = setup.start()
+    agent.scrape_until("the counters", lambda now: by_series(now, PCIE_BYTES).keys() == rates.keys())
+    counting = time.monotonic()
+
+    def has_kept_up():
+        """GPU 1 passes the 32 bits of the driver's own counter twice a second."""
+        least = 0.9 * (time.monotonic() - counting)
+        totals = by_series(agent.scrape(), PCIE_BYTES)
+        seconds = [totals[series] / rate for series, rate in rates.items()]
+        assert totals.keys() == rates.keys()
+        return 3 < least < min(seconds) and seconds
+
+    assert max(agent.process.wait_until("the counters to grow", has_kept_up)) < time.monotonic() - launched
 
 
 @pytest.fixture
