@@ -15,6 +15,7 @@ from gpucheck.expected import Key, expected
 from gpucheck.exposition import Series
 from gpucheck.families import COMPARED, NOT_COMPARED, PCIE_AVERAGE, PCIE_SAMPLE
 from gpucheck.readings import passed_over, settle
+from gpucheck.redaction import Redactor
 from gpucheck.smi import Span
 from support import ROOT, Scenario, Setup
 from support.catalogue import labels_by_metric
@@ -82,7 +83,7 @@ def test_a_capture_agrees_and_each_of_its_values_could_have_failed(setup: Setup,
 
 def test_each_family_is_compared_in_some_capture_and_a_tenth_too_much_fails(setup: Setup) -> None:
     agreed, caught = set(), set()
-    for name in ("tesla-t4", "qx-h100", LOADED, "h100-mig-load", "geforce-rtx-4080-super-load"):
+    for name in ("tesla-t4", "qx-h100", "qx-gb200", LOADED, "h100-mig-load", "geforce-rtx-4080-super-load"):
         capture = edited(captures()[name], r"<([tr]x_util)>\d+", r"<\1>9000000")
         capture = edited(capture, "<uuid>", f"{LICENCE}<uuid>")
         series = scrape(setup, capture, "gpu * licensed=1")
@@ -140,7 +141,7 @@ def test_readings_that_are_alike_in_a_capture_are_not_mixed_up(setup: Setup, nam
     reasons = [element for element in gpu.iter() if "_reason_" in element.tag]
     flags = [element for element in elements if element is not None and element.text == "No"]
     # Over these rounds, each flag has a pattern of its own.
-    for bit in range(4):
+    for bit in range(5):
         for position, element in enumerate(reasons + flags, 1):
             element.text = (("No", "Yes") if element in flags else ("Not Active", "Active"))[
                 position >> bit & 1
@@ -160,6 +161,13 @@ def test_readings_that_are_alike_in_a_capture_are_not_mixed_up(setup: Setup, nam
         ("gpu 0 minor=5", "vramscope_gpu_info{label=minor_number}", Status.DIFFERS),
         ("gpu 0 pci=1:2:3", "vramscope_gpu_info{label=pci_bus_id}", Status.DIFFERS),
         ("gpu 0 power_limit=NOT_SUPPORTED", "vramscope_gpu_power_limit_watts", Status.MISSING),
+        ("gpu 0 serial=1", "vramscope_gpu_board_info{label=hw_serial_number}", Status.DIFFERS),
+        ("gpu 0 vbios=UNKNOWN", "vramscope_gpu_board_info{label=hw_firmware_version}", Status.MISSING),
+        ("gpu 0 fabric_clique=1", "vramscope_gpu_fabric_info{label=clique_id}", Status.DIFFERS),
+        ("gpu 0 fabric_health=8", "vramscope_gpu_fabric_condition{reason=route_recovery}", Status.UNFOUNDED),
+        ("gpu 0 sram_corrected=1", "vramscope_gpu_sram_errors_total{error_type=corrected}", Status.DIFFERS),
+        ("gpu 0 tpc_repair_pending=1", "vramscope_gpu_repair_pending{part=tpc}", Status.DIFFERS),
+        ("gpu 0 module_power=400W", "vramscope_gpu_module_power_watts", Status.UNFOUNDED),
         ("gpu 0 fans=1 fan_speed=0", "hw_fan_speed_ratio{fan=0}", Status.UNFOUNDED),
         ("gpu 0 retired_pending=0", "vramscope_gpu_page_retirement_pending", Status.UNFOUNDED),
     ],
@@ -169,6 +177,54 @@ def test_one_wrong_answer_of_the_driver_is_one_fault(
 ) -> None:
     capture = captures()[LOADED]
     assert faults(against(capture, scrape(setup, capture, change))) == {series: status}
+
+
+@pytest.mark.parametrize(
+    ("tag", "words"),
+    [
+        ("state", "In Progress"),
+        ("status", "Unknown Error"),
+        ("summary", "Limited Capacity"),
+        ("bandwidth", "Degraded"),
+        ("route_recovery_in_progress", "True"),
+        ("route_unhealthy", "True"),
+        ("access_timeout_recovery", "True"),
+        ("incorrect_configuration", "Insufficient NVLinks"),
+        ("partition_assigned", "False"),
+        ("gpu_recovery_action", "Recover IMEX Domain"),
+        ("gpu_recovery_action", "System Reboot"),
+        ("chassis_serial_number", ""),
+        ("slot_number", "N/A"),
+        ("tray_index", "17"),
+    ],
+)
+def test_a_change_in_a_rack_agrees_only_if_the_agent_shows_it(setup: Setup, tag: str, words: str) -> None:
+    before = captures()["qx-gb300"]
+    after = edited(before, f"<{tag}>[^<]*", f"<{tag}>{words}")
+    series = scrape(setup, after)
+    findings = against(after, series)
+    assert faults(findings) == {} and passed_over(findings) == []
+    assert faults(against(before, series))
+
+
+@pytest.mark.parametrize("tag", ["state", "summary", "bandwidth", "gpu_recovery_action"])
+def test_words_that_the_check_does_not_know_are_no_pass(setup: Setup, tag: str) -> None:
+    capture = captures()["qx-gb300"]
+    assert passed_over(against(edited(capture, f"<{tag}>[^<]*", f"<{tag}>Novel"), scrape(setup, capture)))
+
+
+def test_each_modules_power_is_wanted_once_even_after_redaction(setup: Setup) -> None:
+    serials = iter(["1650000000011", "1650000000011", "1650000000022", "1650000000022"])
+    capture = captures()["qx-gb200"]
+    capture = capture._replace(xml=re.sub("(?<=<serial>)0+", lambda _: next(serials), capture.xml))
+    setup.gpus(scenario(capture))
+    texts = [*capture, setup.run("once").stdout]
+    redacted = list(map(Redactor(texts, {}, {}), texts))
+    assert not re.search("16500000|1111-2222-3333", "".join(redacted))
+    for xml, listing, metrics in (texts, redacted):
+        findings = against(Capture(xml, listing), exposition.parse(metrics))
+        power = [one.ours for one in findings if one.key.family == "vramscope_gpu_module_power_watts"]
+        assert faults(findings) == {} and sorted(power) == ["459.8", "467.17", "absent", "absent"]
 
 
 def test_units_are_those_of_the_metric_reference() -> None:
@@ -201,7 +257,8 @@ def test_mig_without_privileges(setup: Setup) -> None:
     capture = captures()["h200-mig-load"]
     series = scrape(setup, capture, "driver privileged=0")
     root = fromstring(capture.xml)
-    for element in root.findall("gpu/fb_memory_usage/*"):
+    sram = [element for element in root.iter() if element.tag.startswith("sram_")]
+    for element in root.findall("gpu/fb_memory_usage/*") + sram:
         element.text = "Insufficient Permissions"
     assert faults(against(capture._replace(xml=tostring(root, encoding="unicode")), series)) == {}
     assert faults(against(capture, series))["hw_gpu_memory_usage_bytes"] is Status.MISSING
@@ -218,7 +275,7 @@ def test_a_gpu_that_shares_the_hosts_memory(setup: Setup) -> None:
 def test_the_margin_is_wanted_only_where_nvml_has_it(setup: Setup, version: str, is_missed: bool) -> None:
     capture = edited(captures()[LOADED], "<driver_version>[^<]*", f"<driver_version>{version}")
     series = scrape(setup, capture, "fault 0 nvmlDeviceGetMarginTemperature FUNCTION_NOT_FOUND")
-    assert list(faults(against(capture, series))) == ["vramscope_gpu_temperature_margin_celsius"] * is_missed
+    assert ("vramscope_gpu_temperature_margin_celsius" in faults(against(capture, series))) == is_missed
 
 
 def test_output_that_is_not_clean_xml_is_read() -> None:

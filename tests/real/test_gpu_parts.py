@@ -18,7 +18,7 @@ from support.gpu_check import GPU_CHECK, MARK, with_identifiers
 from support.smi_captures import Capture, captures, samples
 
 # isort: split
-from gpucheck import expected, machine, overhead, readings, smi, timing
+from gpucheck import driver_time, expected, machine, overhead, readings, smi, timing
 from gpucheck.agent import Agent
 from gpucheck.redaction import Redactor
 from gpucheck.results import Failed, Inconclusive, Outcome
@@ -30,6 +30,7 @@ fault 3 nvmlDeviceGetTemperature FUNCTION_NOT_FOUND
 fault 3 nvmlDeviceGetCurrentClocksThrottleReasons FUNCTION_NOT_FOUND
 fault 3 nvmlDeviceGet*RunningProcesses_v3 FUNCTION_NOT_FOUND
 fault 3 nvmlDeviceGetMemoryInfo_v2 FUNCTION_NOT_FOUND
+fault 3 nvmlDeviceGetGpuFabricInfoV FUNCTION_NOT_FOUND
 """
 
 
@@ -72,14 +73,18 @@ def test_the_calls_that_are_timed_are_those_that_the_agent_makes(setup: Setup, s
     scenario = setup.gpus(Scenario.named("everything") + FALLBACKS)
     agent = setup.start()
     agent.scrape_until("profiles", lambda _: "vramscope_mig_activity_ratio{" in agent.get("/metrics").text)
-    agent.process.wait_until(
-        "calls", lambda: scenario.calls("nvmlGpmSampleFree") and scenario.calls("nvmlEventSetWait")
-    )
-    agent.process.terminate()
+    # It frees the samples of an instance that has gone.
+    scenario.append("mig 2 3 gone")
 
-    own = Scenario(setup.folder / "own", Scenario.named("everything") + "gpu 1 nvlink_version=7")
+    own = Scenario(setup.folder / "own", Scenario.named("everything") + "gpu 8 model=gb200")
     calls = time_calls(standin, own)
-    assert called(own) == called(scenario) == {call["name"].split()[0] for call in calls}
+    assert called(own) == {call["name"].split()[0] for call in calls}
+
+    def has_made_the_same_calls() -> bool:
+        assert called(scenario) == called(own)
+        return True
+
+    agent.process.wait_until("the same calls", has_made_the_same_calls)
     # The stand-in refuses a wrong version, handle or argument.
     never_ok = {call["name"] for call in calls if 0 not in call["codes"]}
     assert never_ok == {"nvmlEventSetWait_v2"}
@@ -102,16 +107,35 @@ def test_calls_on_an_old_driver_and_calls_that_fail_or_are_slow(tmp_path: Path) 
     result, table = timing.judge("idle", calls)
     assert result.outcome is Outcome.PASSED
     assert re.search(r"nvmlDeviceGetMemoryInfo_v2 \|.*not in this driver", table)
-    assert re.search(r"CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN \|.*\| ok \|", table)
+    assert "SW_THERM_SLOWDOWN" not in table
 
     scenario.append("fault 0 nvmlDeviceGetPowerUsage UNKNOWN\ngpu 0 memory_temperature=GPU_IS_LOST")
-    slow = {"name": "nvmlDeviceGetUUID", "seconds": [0.1, 3.5], "codes": [0]}
+    slow = {"name": "nvmlDeviceGetUUID", "seconds": [0.1, 10.5], "codes": [0]}
     problems = timing.judge("idle", [*time_calls(library, scenario), slow])[0].detail.split("; ")
     assert sorted(problems) == [
         "nvmlDeviceGetFieldValues MEMORY_TEMP answered ok, error 15",
         "nvmlDeviceGetPowerUsage answered ok, error 999",
-        "nvmlDeviceGetUUID took 3.5 s",
+        "nvmlDeviceGetUUID took 10.5 s",
     ]
+
+
+@pytest.mark.parametrize(("driver", "has_slowdown_times"), [("570.86.16", False), ("575.64.05", True)])
+def test_calls_fall_back_as_the_agents_do(
+    tmp_path: Path, standin: Path, driver: str, has_slowdown_times: bool
+) -> None:
+    scenario = Scenario(tmp_path / "scenario", f"driver version={driver}\ngpu 0 model=gb200 power=UNKNOWN")
+    codes = {call["name"].split()[-1]: call["codes"] for call in time_calls(standin, scenario)}
+    assert 0 in codes["nvmlDeviceGetGpuFabricInfoV"] and 0 in codes["nvmlDeviceGetPlatformInfo"]
+    # The GPU's own power fails, so this is the module's.
+    assert codes["POWER_AVERAGE"] == [0]
+    assert codes.get("CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN") == ([0] if has_slowdown_times else None)
+
+
+def test_the_time_in_the_driver_is_a_rate() -> None:
+    first, last = driver_time.Reading(100, 7), driver_time.Reading(120, 7.5)
+    assert "2.50% of 20.0 s" in driver_time.describe(first, last)
+    with pytest.raises(Failed, match=driver_time.FAMILY):
+        driver_time.read("process_cpu_seconds_total 1\n")
 
 
 def test_nvidias_libcuda_has_the_functions_and_its_header_the_numbers(tmp_path: Path) -> None:
@@ -247,11 +271,14 @@ def test_redaction_of_names_paths_and_workloads() -> None:
         '{"k8s.pod.name":"secret-0","user.id":4321,"body":"process 7 (secret (2), pod a/b) with 1 GiB"}',
         "others: process\n7 (secret, Slurm job\n987654) on rack7-n3.lab.example, board 1652123456789",
         'File "/home/maria/env/lib/x.py", and /scratch/maria/y.py, GPU-0A1B2C3D-1111-2222-3333-444455556666',
+        'b{hw_serial_number="1320987000",chassis_serial_number="R77"} 1, and in a table | 1320987000 |',
+        'f{cluster_uuid="feedbeef-1111-2222-3333-444455556666"} 1',
     ]
     names = {"rack7-n3.lab.example": "host", "rack7-n3": "host", "maria": "user", "": "user"}
     redact = Redactor(texts, names, {"/home/maria": "/home/user", "/": "/home/user"})
     redacted = [redact(text) for text in texts]
     secrets = "1652123 rack7 lab.example 9a8b c0ffee secret 987654 4321 maria 0A1B2C3D".split()
+    secrets += ["1320987", "R77", "feedbeef"]
     assert [word for word in secrets if word in "".join(redacted)] == []
     assert json.loads(redacted[2])["body"] == "process 7 (redacted) with 1 GiB"
     assert redacted[4].startswith('File "/home/user/env/lib/x.py", and /scratch/user/y.py, GPU-00000000-')

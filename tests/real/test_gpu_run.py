@@ -53,6 +53,8 @@ def test_with_only_the_driver_it_lists_what_it_left_out(make: Make) -> None:
     assert "No module named 'torch'" in results["PyTorch"][1]
     page = (machine.output / "results.md").read_text()
     assert re.search(r"\| vramscope_gpu_nvlink_up \|.*not compared: 18 \| .*no NVLink", page)
+    shares = re.findall(r"## Time in the driver, (\w+)\n\nThe agent was in the driver for ([\d.]+)%", page)
+    assert [phase for phase, share in shares if 0 < float(share) < 100] == ["idle", "load"]
     assert_nothing_is_left(machine)
 
 

@@ -7,11 +7,11 @@ from typing import NamedTuple, Union
 from xml.etree.ElementTree import Element
 
 from . import smi
+from .expected_hardware import add_hardware
 from .families import MIB, PCIE_AVERAGE, PCIE_SAMPLE
-from .smi import Number, Span, Text, Unavailable, Unstated, exactly, number, text
+from .smi import Add, Number, Span, Text, Unavailable, Unstated, exactly, number, text
 
 Expected = Union[Number, Text]
-Add = Callable[..., None]
 
 PROCESS_TOTALS = (
     "vramscope_gpu_processes",
@@ -47,6 +47,9 @@ _EVENT_COUNTERS = {
     "hw_therm_slowdown": ("vramscope_gpu_slowdown_seconds_total", "hw_thermal"),
     "hw_power_brake": ("vramscope_gpu_slowdown_seconds_total", "power_brake"),
 }
+_RECOVERY_ACTIONS = (
+    "none reset reboot drain_p2p drain_and_reset recover_imex_domain bus_reset system_reboot".split()
+)
 _PLAIN = {
     "hw_gpu_memory_usage_bytes": ["fb_memory_usage/used"],
     "hw_gpu_memory_limit_bytes": ["fb_memory_usage/total"],
@@ -99,7 +102,8 @@ def expected(query: str, listing: str) -> dict[Key, Expected]:
     """From the output of `nvidia-smi -q -x` and of `nvidia-smi -L`."""
     root, listed = smi.document(query), smi.listing(listing)
     found: dict[Key, Expected] = {}
-    for gpu in root.findall("gpu"):
+    gpus = root.findall("gpu")
+    for position, gpu in enumerate(gpus):
         uuid = gpu.findtext("uuid", "")
         if uuid not in listed:
             raise ValueError(f"nvidia-smi -L does not list the GPU at {gpu.get('id')}")
@@ -114,6 +118,7 @@ def expected(query: str, listing: str) -> dict[Key, Expected]:
         for part in (_pressure, _sensors, _clock_events, _health, _processes):
             part(add, gpu)
         _instances(add, gpu, listed[uuid])
+        add_hardware(add, gpu, gpus[:position])
     return found
 
 
@@ -228,9 +233,11 @@ def _health(add: Add, gpu: Element) -> None:
 
     action = text(gpu, "gpu_recovery_action")
     if isinstance(action, str):
-        action = action.lower().removeprefix("gpu ").removeprefix("node ").replace(" ", "_")
-        action = action if action in ("none", "reset", "reboot", "drain_p2p", "drain_and_reset") else "other"
-    needed = exactly(action != "none") if isinstance(action, str) else action
+        name = action.lower().removeprefix("gpu ").removeprefix("node ").replace(" ", "_")
+        needed: Number = exactly(name != "none")
+        action = name if name in _RECOVERY_ACTIONS else smi.unreadable(action)
+    else:
+        needed = action
     add("vramscope_gpu_recovery_needed", needed)
     add("vramscope_gpu_recovery_needed", action, label="action")
 

@@ -35,6 +35,7 @@ _SIZE = Rule(MIB)
 _USE = Rule(2 * MIB, moves=True)
 _SHARE = Rule(0.05, moves=True)
 _DEGREES = Rule(2, moves=True)
+_POWER = Rule(2, 0.05, moves=True)
 _SECONDS = Rule(0.01)
 _MIG_SIZE = Rule(MIB, ignored=("mig_compute_instance",))
 _MIG_USE = Rule(2 * MIB, moves=True, ignored=("mig_compute_instance",))
@@ -51,6 +52,16 @@ COMPARED = {
             "minor_number",
             "architecture",
             "memory_kind",
+        )
+    ),
+    "vramscope_gpu_board_info": Rule(
+        texts=(
+            "hw_serial_number",
+            "hw_firmware_version",
+            "chassis_serial_number",
+            "chassis_slot",
+            "tray",
+            "module_id",
         )
     ),
     "vramscope_gpu_up": _EXACT,
@@ -71,7 +82,8 @@ COMPARED = {
     "vramscope_gpu_temperature_margin_celsius": _DEGREES,
     "vramscope_gpu_temperature_margin_limit_celsius": _EXACT,
     "hw_fan_speed_ratio": Rule(0.03, moves=True),
-    "hw_power_watts": Rule(2, 0.05, moves=True),
+    "hw_power_watts": _POWER,
+    "vramscope_gpu_module_power_watts": _POWER,
     "vramscope_gpu_power_limit_watts": Rule(0.01),
     "vramscope_gpu_clock_hertz": Rule(relative=0.03, moves=True),
     "vramscope_gpu_clock_limit_hertz": _EXACT,
@@ -97,6 +109,10 @@ COMPARED = {
     # nvidia-smi watches the bus for 20 ms only.
     PCIE_AVERAGE: Rule(32 * MIB, 0.3, moves=True, alternative=PCIE_SAMPLE),
     PCIE_SAMPLE: Rule(32 * MIB, 0.3, moves=True, alternative=PCIE_AVERAGE),
+    "vramscope_gpu_fabric_registered": Rule(texts=("state",)),
+    "vramscope_gpu_fabric_info": Rule(texts=("cluster_uuid", "clique_id")),
+    "vramscope_gpu_fabric_healthy": Rule(texts=("state",)),
+    "vramscope_gpu_fabric_condition": _EXACT,
     "hw_status": _EXACT,
     "vramscope_gpu_recovery_needed": Rule(texts=("action",)),
     "vramscope_gpu_clock_event_active": _STATE,
@@ -110,6 +126,11 @@ COMPARED = {
     "vramscope_gpu_row_remap_failed": _EXACT,
     "vramscope_gpu_retired_pages_total": _EXACT,
     "vramscope_gpu_page_retirement_pending": _EXACT,
+    "vramscope_gpu_sram_errors_total": _EXACT,
+    "vramscope_gpu_sram_lifetime_errors_total": _EXACT,
+    "vramscope_gpu_sram_threshold_exceeded": _EXACT,
+    "vramscope_gpu_repair_pending": _EXACT,
+    "vramscope_gpu_memory_unrepairable": _EXACT,
 }
 
 _NO_PROFILING = "nvidia-smi -q has no performance counters"
@@ -125,6 +146,8 @@ NOT_COMPARED = {
     "vramscope_mig_sm_occupancy_ratio": _NO_PROFILING,
     "hw_energy_joules_total": "nvidia-smi -q has no energy counter",
     "hw_gpu_io_bytes_total": "nvidia-smi -q has no PCIe byte counters",
+    "vramscope_gpu_pcie_errors_total": "of PCIe errors, nvidia-smi -q has only replays",
+    "vramscope_gpu_c2c_up": "nvidia-smi -q has the C2C mode, but not the state of each link",
     "vramscope_process_gpu_utilization_ratio": _NO_PROCESS_USE,
     "vramscope_process_gpu_memory_busy_ratio": _NO_PROCESS_USE,
     "vramscope_gpu_nvlink_up": _NO_NVLINK,
@@ -132,6 +155,8 @@ NOT_COMPARED = {
     "vramscope_gpu_nvlink_io_bytes_total": _NO_NVLINK,
     "vramscope_gpu_nvlink_data_rate_bytes_per_second": _NO_NVLINK,
     "vramscope_gpu_nvlink_throughput_bytes_per_second": _NO_NVLINK,
+    "vramscope_gpu_nvlink_recoveries_total": _NO_NVLINK,
+    "vramscope_gpu_nvlink_bit_error_ratio": _NO_NVLINK,
     "vramscope_gpu_xid_errors_total": _NO_XIDS,
     "vramscope_gpu_xid_class_errors_total": _NO_XIDS,
     "vramscope_gpu_xid_last_seen_seconds": _NO_XIDS,

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from . import exposition, smi
+from . import driver_time, exposition, smi
 from .agent import Agent
 from .comparison import Finding, Status, compare
 from .context import Context
@@ -15,7 +15,7 @@ from .families import COMPARED, MIB
 from .machine import Machine, Target
 from .results import Outcome, Result, judged, table
 
-# The agent makes its slowest reads every ten intervals.
+# While the driver is fast, the agent reads all that can change within ten intervals.
 _SLOW_INTERVALS = 12
 _SCRAPES = 5
 _WARM_UP_INTERVALS = 3
@@ -151,6 +151,7 @@ def _window(
         context.clock.sleep(began + interval - time.monotonic())
 
     capture()
+    first_driver_time = driver_time.read(agent.scrape())
     # A round that began before the first capture may take a while on a large machine.
     fresh = time.monotonic() + _SLOW_INTERVALS * interval + 0.5
     while time.monotonic() < fresh:
@@ -160,6 +161,8 @@ def _window(
         context.keep(f"{name}/metrics-{number}.prom", text)
         scrapes.append(exposition.parse(text))
         capture()
+    share = driver_time.describe(first_driver_time, driver_time.read(agent.scrape()))
+    context.sections[f"Time in the driver, {name.partition('/')[0]}"] = share
     return compare(scrapes, captures, machine.host_pids), captures
 
 

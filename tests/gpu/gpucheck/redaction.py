@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping
 _UUID = re.compile(r"(?<![0-9a-f])[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}(?![0-9a-f])", re.IGNORECASE)
 # In nvidia-smi's XML, by the parts of a tag's name, so that a newer driver's tags are caught too.
 _IDENTIFIER = re.compile(r"(<\w*(?:serial|guid|pdi|uuid|host_?name|vm_name)\w*>)([^<]*)(?=</)", re.IGNORECASE)
+# In a scrape. nvidia-smi may not have run, or may spell them otherwise.
+_SERIAL_LABEL = re.compile(r'(\b\w*serial_number=")((?:[^"\\]|\\.)*)(?=")')
 _LABELS = "process_executable_name|container_id|slurm_job_id|k8s_[a-z]+_name|user_id|client_address"
 _ATTRIBUTES = (
     r"container\.id|slurm\.job\.id|k8s\.[a-z]+\.name|user\.id|user\.name|client\.address|host\.name"
@@ -50,17 +52,24 @@ _COMMON_WORDS |= {
 
 
 class Redactor:
-    """Each UUID gets the same replacement in every file, so that the captures still match one another."""
+    """A UUID or serial number gets the same replacement in every file, so that the captures still match."""
 
     def __init__(self, texts: Iterable[str], names: Mapping[str, str], paths: Mapping[str, str]) -> None:
         """`texts` are all of the captures. `names` and `paths` map what must go to what stands for it."""
         self._uuids: dict[str, str] = {}
-        identifiers = {match[2].strip() for text in texts for match in _IDENTIFIER.finditer(text)}
-        # They may recur outside the XML. A short one could be any number.
+        identifiers = dict.fromkeys(
+            match[2].strip()
+            for text in texts
+            for pattern in (_IDENTIFIER, _SERIAL_LABEL)
+            for match in pattern.finditer(text)
+        )
+        # They may recur anywhere, but a short one could be any number. Each keeps a number of its own,
+        # because GPUs with the same serial number share a module.
+        recurring = [
+            one for one in identifiers if len(one) >= 8 and _zeroed(one) != one and not _UUID.search(one)
+        ]
         self._identifiers = {
-            one: _zeroed(one)
-            for one in identifiers
-            if len(one) >= 8 and _is_identifier(one) and not _UUID.search(one)
+            one: _zeroed(one)[: -len(str(number))] + str(number) for number, one in enumerate(recurring, 1)
         }
         self._paths = {path: paths[path] for path in sorted(paths, key=len, reverse=True) if len(path) > 1}
         self._names = {
@@ -71,7 +80,8 @@ class Redactor:
 
     def __call__(self, text: str) -> str:
         text = _UUID.sub(self._replace_uuid, text)
-        text = _IDENTIFIER.sub(lambda match: match[1] + _zeroed(match[2]), text)
+        for pattern in (_IDENTIFIER, _SERIAL_LABEL):
+            text = pattern.sub(self._zero_unless_numbered, text)
         for pattern, replacement in _SUBSTITUTIONS:
             text = pattern.sub(replacement, text)
         for path, replacement in self._paths.items():
@@ -79,9 +89,13 @@ class Redactor:
         for name, replacement in self._names.items():
             # Not a tag, a key or a label that happens to have the same name.
             text = re.sub(rf'(?<![\w<])(?<!</){re.escape(name)}(?![\w=]|":)', replacement, text)
-        for secret, replacement in self._identifiers.items():
-            text = re.sub(rf"\b{re.escape(secret)}\b", replacement, text)
+        if self._identifiers:
+            secrets = "|".join(map(re.escape, sorted(self._identifiers, key=len, reverse=True)))
+            text = re.sub(rf"(?<!\w)(?:{secrets})(?!\w)", lambda match: self._identifiers[match[0]], text)
         return text
+
+    def _zero_unless_numbered(self, match: re.Match[str]) -> str:
+        return match[0] if match[2].strip() in self._identifiers else match[1] + _zeroed(match[2])
 
     def _replace_uuid(self, match: re.Match[str]) -> str:
         """All zeros means that there is no UUID, so it stays, and nothing else becomes it."""

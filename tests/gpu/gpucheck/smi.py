@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Union
 from xml.etree import ElementTree
@@ -41,6 +42,8 @@ class Unstated:
 
 Number = Union[Span, Unavailable, Unstated]
 Text = Union[str, Unavailable, Unstated]
+# Takes a family, what is expected of one of its series, and that series' labels.
+Add = Callable[..., None]
 UNPRINTED = Unstated("this version of nvidia-smi does not print it for this GPU")
 UNREADABLE = "which this check cannot read"
 
@@ -106,8 +109,12 @@ def number(element: Element, *paths: str) -> Number:
         return exactly(_WORDS[words])
     parts = re.fullmatch(r"P?(-?\d+(?:\.\d+)?) ?(\S*)", words)
     if not parts or parts[2] not in _UNITS:
-        return Unstated(f"nvidia-smi printed {words!r}, {UNREADABLE}")
+        return unreadable(words)
     return exactly(float(parts[1]) * _UNITS[parts[2]])
+
+
+def unreadable(words: str) -> Unstated:
+    return Unstated(f"nvidia-smi printed {words!r}, {UNREADABLE}")
 
 
 def exactly(value: float) -> Span:

@@ -12,8 +12,8 @@ from .processes import Child, OutOfTime
 from .readings import start_load
 from .results import Failed, Result, judged, table
 
-# The agent takes a GPU for down when a sample is this late.
-_LONGEST_SECONDS = 3.0
+# The agent takes the driver for silent when no call has returned for this long.
+_LONGEST_SECONDS = 10.0
 # It allows more for this one, since a GPU without persistence mode starts up in it.
 _STARTING = "nvmlInit_v2"
 # Every GPU that can be opened answers this one.

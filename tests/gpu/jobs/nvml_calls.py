@@ -28,7 +28,7 @@ GETTERS = """
     Architecture BAR1MemoryInfo CurrPcieLinkGeneration CurrPcieLinkWidth CurrentClocksEventReasons
     CurrentClocksThrottleReasons EnforcedPowerLimit GridLicensableFeatures_v4 MaxPcieLinkGeneration
     MaxPcieLinkWidth MemoryInfo MinorNumber PciInfo_v3 PcieReplayCounter PerformanceState PowerUsage
-    TotalEnergyConsumption UtilizationRates
+    TotalEnergyConsumption UtilizationRates GpuFabricInfo UnrepairableMemoryFlag_v1
 """.split()
 # These take a device and one of so many choices.
 CHOICES = {
@@ -38,8 +38,17 @@ CHOICES = {
     "Temperature": 1,
     "TemperatureThreshold": 4,
 }
-# These take a structure that starts with its size and version.
-VERSIONED = {"MemoryInfo_v2": 40 | 2 << 24, "TemperatureV": 12 | 1 << 24, "MarginTemperature": 8 | 1 << 24}
+# These take a structure that starts with its size and version. The agent tries them in this order.
+VERSIONED = {
+    "MemoryInfo_v2": [40 | 2 << 24],
+    "TemperatureV": [12 | 1 << 24],
+    "MarginTemperature": [8 | 1 << 24],
+    "GpuFabricInfoV": [40 | 3 << 24, 36 | 2 << 24],
+    "SramEccErrorStatus": [104 | 1 << 24],
+    "RepairStatus": [12 | 1 << 24],
+    "PlatformInfo": [44 | 2 << 24, 44 | 1 << 24],
+}
+PROCESSES_UTILIZATION_VERSION = 24 | 1 << 24
 PROCESS_LISTS = [
     f"{kind}RunningProcesses_v{version}"
     for kind in ("Compute", "Graphics", "MPSCompute")
@@ -79,7 +88,10 @@ class Timer:
 
     def field(self, device: c_void_p, name: str, driver_version: str) -> int:
         """Gives the value's low 32 bits, or 0 if it has none."""
-        entry = buffer(struct.pack("II", *nvml_fields.request(name, driver_version)))
+        request = nvml_fields.request(name, driver_version)
+        if request is None:
+            return 0
+        entry = buffer(struct.pack("II", *request))
         answered = self.call("nvmlDeviceGetFieldValues", device, 1, entry, note=name, may_refuse=True)
         code, value = struct.unpack_from("II", entry, 28)
         if answered and code:
@@ -104,8 +116,12 @@ def read_gpu(timer: Timer, device: c_void_p, driver_version: str) -> None:
     for name, count in CHOICES.items():
         for choice in range(count):
             timer.call(f"nvmlDeviceGet{name}", device, choice, buffer(), may_refuse=True)
-    for name, version in VERSIONED.items():
-        timer.call(f"nvmlDeviceGet{name}", device, buffer(struct.pack("I", version)))
+    for name, versions in VERSIONED.items():
+        for version in versions:
+            if timer.call(f"nvmlDeviceGet{name}", device, buffer(struct.pack("I", version))):
+                break
+    for name in ("Serial", "VbiosVersion"):
+        timer.call(f"nvmlDeviceGet{name}", device, buffer(), 96)
     for name in ("EncoderUtilization", "DecoderUtilization"):
         timer.call(f"nvmlDeviceGet{name}", device, buffer(), buffer())
     for fan in range(timer.number("nvmlDeviceGetNumFans", device)):
@@ -113,8 +129,17 @@ def read_gpu(timer: Timer, device: c_void_p, driver_version: str) -> None:
     fields = {name: timer.field(device, name, driver_version) for name in nvml_fields.FIELDS}
     for link in range(min(fields["NVLINK_LINK_COUNT"], 64)):
         timer.call("nvmlDeviceGetNvLinkState", device, link, buffer(), may_refuse=True)
-    a_second_ago = c_ulonglong(int((time.time() - 1) * 1e6))
-    timer.call("nvmlDeviceGetProcessUtilization", device, buffer(), byref(c_uint(LIST_ENTRIES)), a_second_ago)
+    read_process_utilization(timer, device)
+
+
+def read_process_utilization(timer: Timer, device: c_void_p) -> None:
+    since, entries = int((time.time() - 1) * 1e6), buffer()
+    count = byref(c_uint(LIST_ENTRIES))
+    timer.call("nvmlDeviceGetProcessUtilization", device, entries, count, c_ulonglong(since))
+    request = struct.pack(
+        "IIQP", PROCESSES_UTILIZATION_VERSION, LIST_ENTRIES, since, ctypes.addressof(entries)
+    )
+    timer.call("nvmlDeviceGetProcessesUtilizationInfo", device, buffer(request))
 
 
 def read_instances(timer: Timer, device: c_void_p) -> set[int]:
@@ -125,7 +150,7 @@ def read_instances(timer: Timer, device: c_void_p) -> set[int]:
     for slot in range(timer.number("nvmlDeviceGetMaxMigDeviceCount", device)):
         if instance := timer.handle("nvmlDeviceGetMigDeviceHandleByIndex", device, slot):
             read_shared(timer, instance, note="of an instance")
-            memory = buffer(struct.pack("I", VERSIONED["MemoryInfo_v2"]))
+            memory = buffer(struct.pack("I", *VERSIONED["MemoryInfo_v2"]))
             timer.call("nvmlDeviceGetMemoryInfo_v2", instance, memory, note="of an instance")
             timer.number("nvmlDeviceGetComputeInstanceId", instance)
             ids.add(outer := timer.number("nvmlDeviceGetGpuInstanceId", instance))

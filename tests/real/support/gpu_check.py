@@ -42,7 +42,8 @@ def with_identifiers(capture: Capture) -> Capture:
     def unmasked(text: str) -> str:
         text = re.sub(r"(GPU|MIG)-(\w{8})-\w{4}-\w{4}-", rf"\1-\2-{MARK[:4]}-{MARK[4:]}-", text)
         text = re.sub(r"(<clusterUuid>\w{8})-\w{4}-\w{4}-", rf"\1-{MARK[:4]}-{MARK[4:]}-", text)
-        return re.sub(r"<(serial|pdi|chassis_serial_number|gpu_fabric_guid)>[^<]*", rf"<\1>16{MARK}042", text)
+        tags = "serial|pdi|chassis_serial_number|gpu_fabric_guid"
+        return re.sub(rf"<({tags})>(?!N/A)[^<]+", rf"<\1>16{MARK}042", text)
 
     return Capture(*map(unmasked, capture))
 

@@ -25,7 +25,23 @@ ARCHITECTURES = {
     "Blackwell": 10,
     "Rubin": 13,
 }
+# Here and in the fabric's tables, the captures have only the words of a healthy GPU. The rest are guesses.
 ACTIONS = {"None": 0, "Reset": 1, "Reboot": 2, "Drain P2P": 3, "Drain and Reset": 4}
+ACTIONS |= {"Recover IMEX Domain": 5, "Bus Reset": 6, "System Reboot": 7}
+FABRIC_STATES = {"N/A": 0, "Not Started": 1, "In Progress": 2, "Completed": 3}
+FABRIC_SUMMARIES = {"N/A": 0, "Healthy": 1, "Unhealthy": 2, "Limited Capacity": 3}
+# Where each part lies in the health mask, and the words for its values from 0.
+FABRIC_MASK = {
+    "bandwidth": (0, ["N/A", "Degraded", "Full"]),
+    "route_recovery_in_progress": (2, ["N/A", "True", "False"]),
+    "route_unhealthy": (4, ["N/A", "True", "False"]),
+    "access_timeout_recovery": (6, ["N/A", "True", "False"]),
+    "incorrect_configuration": (
+        8,
+        ["N/A", "None", "SysGuid", "Chassis", "Partition", "Insufficient NVLinks"],
+    ),
+    "partition_assigned": (12, ["N/A", "True", "False"]),
+}
 FLAGS = {"Yes": "1", "No": "0", "Enabled": "1", "Disabled": "0"}
 # In the order of their bits.
 REASONS = (
@@ -58,6 +74,7 @@ KEYS = {
     "power": "gpu_power_readings/average_power_draw gpu_power_readings/instant_power_draw "
     "gpu_power_readings/power_draw power_readings/power_draw",
     "power_limit": "gpu_power_readings/current_power_limit .//enforced_power_limit",
+    "module_power": "module_power_readings/average_power_draw module_power_readings/power_draw",
     "graphics_clock": "clocks/graphics_clock",
     "sm_clock": "clocks/sm_clock",
     "memory_clock": "clocks/mem_clock",
@@ -88,6 +105,16 @@ KEYS = {
     "retired_single_bit": ".//multiple_single_bit_retirement/retired_count",
     "retired_double_bit": ".//double_bit_retirement/retired_count",
     "retired_pending": ".//pending_retirement .//pending_blacklist",
+    "sram_corrected": ".//volatile/sram_correctable",
+    "sram_parity": ".//volatile/sram_uncorrectable_parity",
+    "sram_secded": ".//volatile/sram_uncorrectable_secded",
+    "sram_corrected_lifetime": ".//aggregate/sram_correctable",
+    "sram_parity_lifetime": ".//aggregate/sram_uncorrectable_parity",
+    "sram_secded_lifetime": ".//aggregate/sram_uncorrectable_secded",
+    "sram_threshold_exceeded": ".//sram_threshold_exceeded",
+    "channel_repair_pending": ".//channel_repair_pending",
+    "tpc_repair_pending": ".//tpc_repair_pending",
+    "unrepairable_memory": ".//unrepairable_memory",
 }
 SPELLINGS = {
     r"([\d.]+) (MiB|W)": r"\1\2",
@@ -149,6 +176,7 @@ def scenario(capture: Capture) -> str:
     instances = iter(re.findall(r"MIG (\S+) +Device +\d+: \(UUID: (\S+)\)", capture.listing))
     for index, gpu in enumerate(root.findall("gpu")):
         lines.append(f"gpu {index} {_settings(gpu, KEYS)} {' '.join(_derived(gpu))}")
+        lines.append(f"gpu {index} {' '.join(_board(gpu) + _fabric(gpu))}")
         slots = {}
         for slot, device in enumerate(gpu.iter("mig_device")):
             (profile, uuid), (outer, inner) = next(instances), _ids(device)
@@ -179,6 +207,33 @@ def _value(element: Element, paths: str) -> str:
         if found := re.fullmatch(pattern, text):
             return found.expand(spelling)
     return {**FLAGS, "N/A": UNSUPPORTED, "Insufficient Permissions": "NO_PERMISSION"}[text]
+
+
+def _board(gpu: Element) -> list[str]:
+    texts = {"serial": "serial", "vbios": "vbios_version", "chassis_serial": ".//chassis_serial_number"}
+    settings = [
+        f'{key}="{gpu.findtext(path, "N/A").replace("N/A", UNSUPPORTED)}"' for key, path in texts.items()
+    ]
+    for key, tag in {"chassis_slot": "slot_number", "tray": "tray_index", "module_id": "module_id"}.items():
+        settings.append(f"{key}={gpu.findtext(f'platformInfo/{tag}', 'N/A').replace('N/A', '255')}")
+    return [*settings, "host_id=1 peer_type=1"]
+
+
+def _fabric(gpu: Element) -> list[str]:
+    def words(path: str) -> str:
+        return gpu.findtext(f"fabric/{path}", "N/A")
+
+    if words("state") == "N/A":
+        return ["fabric_state=0"]
+    mask = sum(values.index(words(f"health/{tag}")) << shift for tag, (shift, values) in FABRIC_MASK.items())
+    return [
+        f"fabric_state={FABRIC_STATES[words('state')]}",
+        f"fabric_status={0 if words('status') == 'Success' else 'UNKNOWN'}",
+        f"fabric_clique={words('cliqueId')}",
+        f"fabric_cluster={words('clusterUuid')}",
+        f"fabric_health={mask}",
+        f"fabric_summary={FABRIC_SUMMARIES[words('health/summary')]}",
+    ]
 
 
 def _derived(gpu: Element) -> list[str]:
