@@ -296,6 +296,62 @@ tests:
         eval_time: 11m
         exp_samples: [{labels: '{alertname="VramscopeSourceStale", source="nvml"}', value: 1}]
 
+  - name: VramscopeSourceStale alone when the whole driver goes silent or is closed to the agent
+    input_series:
+      - {series: 'vramscope_source_up{instance="n", source="nvml"}', values: 1x4 0x84 1x9}
+      - {series: 'vramscope_source_age_seconds{instance="n", source="nvml"}', values: 0x4 60+60x84 0x9}
+      - {series: 'vramscope_gpu_pci_devices{instance="n", hw_vendor="NVIDIA"}', values: 1x99}
+      - {series: 'vramscope_gpu_info{instance="n", hw_vendor="NVIDIA", hw_id="a"}', values: 1x99}
+      - {series: 'vramscope_gpu_allocation_info{instance="n", hw_id="a", k8s_pod_name="loading"}', values: 1x99}
+      - {series: 'vramscope_gpu_up{instance="n", hw_id="a"}', values: 1x4 stale _x84 1x9}
+      - {series: 'hw_status{instance="n", hw_id="a", hw_type="gpu", hw_state="ok"}', values: 1x4 stale _x84 1x9}
+      - {series: 'hw_gpu_utilization_ratio{instance="n", hw_id="a"}', values: 0x4 stale _x84 0x9}
+      - {series: 'vramscope_source_up{instance="no-gpu", source="nvml"}', values: 0x99}
+      - {series: 'vramscope_gpu_pci_devices{instance="no-gpu", hw_vendor="NVIDIA"}', values: 0x99}
+    alert_rule_test:
+      - alertname: VramscopeSourceStale
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: n, source: nvml}
+            exp_annotations:
+              summary: A source that used to work has stopped.
+              description: The last good sample of nvml on n is 11m 0s old.
+              runbook: docs/alerts.md#vramscopesourcestale
+    promql_expr_test:
+      - {expr: *firing, eval_time: 14m, exp_samples: []}
+      - expr: &ever_fired >-
+          group by (alertname, instance, hw_id) (last_over_time(ALERTS{alertstate="firing"}[1d]))
+        eval_time: 99m
+        exp_samples: [{labels: '{alertname="VramscopeSourceStale", instance="n"}', value: 1}]
+      - {expr: *firing, eval_time: 90m, exp_samples: []}
+
+  # The agent's series are those of a node with no driver, which must stay critical.
+  - name: VramscopeGpuWithoutDriver alone when the driver is closed to the agent from its start
+    input_series:
+      - {series: 'vramscope_source_up{instance="n", source="nvml"}', values: 0x30}
+      - {series: 'vramscope_gpu_pci_devices{instance="n", hw_vendor="NVIDIA"}', values: 8x30}
+    promql_expr_test:
+      - expr: *ever_fired
+        eval_time: 30m
+        exp_samples: [{labels: '{alertname="VramscopeGpuWithoutDriver", instance="n"}', value: 1}]
+
+  # The first three are throttled for 15% of the time. The last is hot throughout.
+  - name: VramscopeGpuThermalThrottling when a slow driver makes counters step every few minutes
+    input_series:
+      - series: 'vramscope_gpu_throttled_seconds_total{hw_id="every-3m", reason="thermal"}'
+        values: 0x2 27x2 54x2 81x2 108x2 135x2 162x2 189x2 216x2 243x2
+      - series: 'vramscope_gpu_throttled_seconds_total{hw_id="every-6m", reason="thermal"}'
+        values: 0x5 54x5 108x5 162x5 216x5
+      - {series: 'vramscope_gpu_throttled_seconds_total{hw_id="every-15m", reason="thermal"}', values: 0x14 135x14}
+      - series: 'vramscope_gpu_throttled_seconds_total{hw_id="hot", reason="thermal"}'
+        values: 0x5 180x5 360x5 540x5 720x5
+      - {series: 'vramscope_gpu_clock_event_active{hw_id="hot", reason="sw_thermal"}', values: 1x5 0 1x5 0 1x5 0 1x8}
+      - {series: 'hw_energy_joules_total{hw_id="every-6m", hw_type="gpu"}', values: 0x5 2e5x5 4e5x5 6e5x5 8e5x5}
+    promql_expr_test:
+      - expr: *ever_fired
+        eval_time: 29m
+        exp_samples: [{labels: '{alertname="VramscopeGpuThermalThrottling", hw_id="hot"}', value: 1}]
+
   - name: VramscopeSpoolFilling and VramscopeSpoolUnwritable
     input_series:
       - {series: 'vramscope_spool_usage_bytes{instance="a"}', values: 30x9 3}

@@ -162,17 +162,27 @@ def add_ingest_and_cost(board: Board) -> None:
         "The ten busiest agents, in cores, without their NVML child.",
         "short",
         {"{{instance}}": of_agents(rate("process_cpu_seconds_total{}"))},
+        width=6,
     )
     board.graph(
         "Resident memory",
         "The ten largest agents, without their NVML child.",
         "bytes",
         {"{{instance}}": of_agents("process_resident_memory_bytes{}")},
+        width=6,
+    )
+    board.graph(
+        "Time in the driver",
+        "The ten agents with a call in NVIDIA's driver for the largest share of time. "
+        "Each reads less often to stay under 10%.",
+        "percentunit",
+        {"{{instance}}": f"topk(10, {rate('vramscope_nvml_call_seconds_total{}')})"},
+        width=6,
     )
     board.table(
         "Versions",
         "How many agents run each.",
         "version",
         [Column("Agents", "count by (version) (vramscope_build_info{})", COUNT)],
-        width=8,
+        width=6,
     )

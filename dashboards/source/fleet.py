@@ -53,7 +53,8 @@ def add_counts(board: Board) -> None:
     board.row("What needs attention")
     board.stat(
         "Broken",
-        "GPUs that are down, report memory damage, ask for a repair or had a hardware Xid in the last hour.",
+        "GPUs that are down, report memory damage, ask for a repair or had a hardware Xid in the last hour. "
+        "Those of a silent driver count as neither broken nor well.",
         f"sum(({BROKEN}) or on ({GPU}) 0 * vramscope_gpu_up{{}})",
         FAULTS,
         4,
