@@ -26,14 +26,13 @@ struct HostSource {
 }
 
 pub(super) fn start(context: &SourceContext) -> io::Result<Arc<dyn Source>> {
-    let interval = context.config.interval;
-    // These are counters and ten-second averages, from which no event or verdict is drawn.
-    let slow = slow_interval(interval);
+    // No event or verdict is drawn from these, and each read costs a wake-up.
+    let slow = slow_interval(context.config.interval);
     let vmstat = context.config.procfs.join("vmstat");
     let pressure = context.config.procfs.join("pressure");
     let mut meter = SwapMeter::default();
     Ok(Arc::new(HostSource {
-        memory: Poller::start("host", interval, move |_| read_memory(&mut meter))?,
+        memory: Poller::start("host", slow, move |_| read_memory(&mut meter))?,
         paging: Poller::start("vmstat", slow, move |_| read_paging(&vmstat))?,
         stalls: Poller::start("psi", slow, move |_| read_host_stalls(&pressure))?,
     }))

@@ -9,6 +9,7 @@ pub(crate) enum ReadingKind {
     Memory,
     Utilization,
     Power,
+    Identity,
     XidEvents,
     MemoryHealth,
     MigMode,
@@ -48,5 +49,4 @@ pub(crate) enum ReadingKind {
     MarginLimits,
     Licence,
     Board,
-    Identity,
 }

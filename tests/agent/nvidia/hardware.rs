@@ -137,3 +137,10 @@ fn calls_that_ask_for_a_reset_cost_only_their_own_readings() {
     assert!(agent.events(STATE).is_empty());
     assert_eq!(scenario.calls("nvmlInit"), 1);
 }
+
+#[test]
+fn a_gpu_that_gives_no_uuid_until_it_is_reset_has_its_readings_under_its_address() {
+    let scrape = once("gpu 0 ecc_uncorrected=2\nfault 0 nvmlDeviceGetUUID RESET_REQUIRED");
+    let errors = r#"hw_errors_total{hw_id="0000:0a:00.0",error_type="uncorrected"}"#;
+    assert_eq!(scrape.get(errors), Some(2.0));
+}

@@ -98,3 +98,17 @@ fn field_and_gpm_calls_never_overlap() {
     }
     assert_eq!(scenario.calls("overlaps"), 0);
 }
+
+#[test]
+fn a_field_call_beside_a_hung_one_is_not_believed_when_it_says_unsupported() {
+    let (scenario, agent) = start("driver unsafe_overlap=1\ngpu 0-1");
+    let hung = scenario.calls_to(0, "nvmlDeviceGetFieldValues") + 1;
+    scenario.append("fault 0 nvmlDeviceGetFieldValues hang");
+    await_samples(&scenario, 5);
+    assert!(scenario.calls_to(0, "nvmlDeviceGetFieldValues") >= hung);
+    scenario.append("fault 0 * hang\ngpu 1 ecc_uncorrected=2");
+    agent.expect(&up(0), 0.0);
+    let scrape = agent.expect(&on(1, "hw_errors_total"), None);
+    assert!(scenario.calls("overlaps") > 0);
+    assert!(!scrape.has(&on(1, "hw_status")));
+}

@@ -65,6 +65,11 @@ impl Power {
         starts_with(&self.status, "suspend")
     }
 
+    /// False where runtime power management is off, as on most servers.
+    pub fn may_sleep(&self) -> bool {
+        self.status.exists() && !starts_with(&self.status.with_file_name("control"), "on")
+    }
+
     /// Many GPUs are allowed to suspend but never do, so this requires that the GPU has done so
     /// before.
     pub fn can_sleep(&self) -> bool {

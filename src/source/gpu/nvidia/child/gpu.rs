@@ -18,6 +18,8 @@ pub(super) struct ChildGpu {
     pub power: Option<Power>,
     pub identity: Option<GpuIdentity>,
     pub is_identity_incomplete: bool,
+    /// When the GPU was opened, while its identity has not been read since.
+    pub unidentified_since: Option<Instant>,
     /// Replaced when the GPU recovers or wakes, so that no older value is exported afterwards.
     pub open: Option<Arc<OpenGpu>>,
     /// By kind of reading.
@@ -25,6 +27,8 @@ pub(super) struct ChildGpu {
     /// What has changed since the previous sample. The first is indexed by [`Part`].
     changed_parts: [bool; 3],
     have_missing_changed: bool,
+    /// What sysfs said at the latest of its occasional checks.
+    may_sleep: (bool, Cadence),
     can_sleep: (bool, Cadence),
 }
 
@@ -49,16 +53,19 @@ impl ChildGpu {
             power,
             identity: None,
             is_identity_incomplete: false,
+            unidentified_since: None,
             open: None,
             histories: (0..kinds).map(history).collect(),
             changed_parts: [true; 3],
             have_missing_changed: true,
+            may_sleep: (true, Cadence::every(10, interval)),
             can_sleep: (false, Cadence::every(10, interval)),
         }
     }
 
-    pub fn reopen(&mut self, open: OpenGpu) {
-        self.open = Some(Arc::new(open));
+    pub fn reopen(&mut self, open: Arc<OpenGpu>, now: Instant) {
+        (self.is_identity_incomplete, self.unidentified_since) = (true, Some(now));
+        self.open = Some(open);
         (self.histories.iter_mut()).for_each(|history| history.missing.clear());
         self.retry_all();
         (self.changed_parts, self.have_missing_changed) = ([true; 3], true);
@@ -66,6 +73,10 @@ impl ChildGpu {
 
     pub fn retry_all(&mut self) {
         (self.histories.iter_mut()).for_each(|history| history.retry.make_due());
+    }
+
+    pub fn last_missing(&self, kind: usize) -> MissingReadings {
+        self.histories[kind].missing.clone()
     }
 
     /// What the next run of this kind need not ask for.
@@ -111,6 +122,17 @@ impl ChildGpu {
     pub fn set_lateness(&mut self, kind: usize, lateness: Lateness) {
         let former = std::mem::replace(&mut self.histories[kind].lateness, lateness);
         self.have_missing_changed |= former != lateness;
+    }
+
+    pub fn is_asleep(&mut self, now: Instant) -> bool {
+        let Some(power) = &self.power else {
+            return false;
+        };
+        let (may_sleep, check) = &mut self.may_sleep;
+        if check.start_if_due(now) {
+            *may_sleep = power.may_sleep();
+        }
+        *may_sleep && power.is_asleep()
     }
 
     /// Whether the GPU does nothing and would suspend if it were left alone.

@@ -8,7 +8,6 @@ use nvml_wrapper::error::NvmlError;
 use super::connection::AgentSocket;
 use super::xids::XidListener;
 use crate::model::gpu::{GpuIdentity, ReadingKind};
-use crate::source::gpu::nvidia::ffi::NvmlResult;
 use crate::source::gpu::nvidia::ffi::hardware::NewerFunctions;
 use crate::source::gpu::nvidia::protocol::{DriverError, MissingReason};
 use crate::source::gpu::nvidia::read::calls::{Calls, MissingReadings};
@@ -42,7 +41,8 @@ pub(super) enum Order {
         index: u32,
         task: &'static Task,
         missing: MissingReadings,
-        /// Part of the GPU's identity could not be read before.
+        missing_before_overlap: Option<MissingReadings>,
+        /// The GPU's identity has not been read whole since the GPU was opened.
         needs_identity: bool,
     },
 }
@@ -52,7 +52,7 @@ pub(super) struct JobResult {
     /// The driver or its GPUs have changed, which only a new process can see.
     pub is_outdated: bool,
     pub failure: Option<DriverError>,
-    pub opened: Option<OpenGpu>,
+    pub opened: Option<Arc<OpenGpu>>,
     /// With whether a part of it could not be read.
     pub identity: Option<(GpuIdentity, bool)>,
     pub missing: MissingReadings,
@@ -73,7 +73,8 @@ impl Driver {
             }
             Order::Open { index, former } => {
                 drop(former);
-                self.open(index, &calls, &mut result)
+                let device = calls.observe(|| self.nvml.device_by_index(index));
+                device.map(|it| result.opened = Some(Arc::new(OpenGpu::new(it, &self.newer))))
             }
             Order::Ping(gpu, pings) => ping(&gpu.device, &calls, &pings),
             Order::Read {
@@ -81,19 +82,23 @@ impl Driver {
                 index,
                 task,
                 missing,
+                missing_before_overlap,
                 needs_identity,
             } => {
-                calls.missing = missing;
+                (calls.missing, calls.missing_before_overlap) = (missing, missing_before_overlap);
+                let mut outcome = Ok(());
                 match task.kind {
                     ReadingKind::XidEvents => self.watch_xids(&gpu, index, task, &mut calls),
                     ReadingKind::Identity if needs_identity => {
-                        result.identity = identity::read(&gpu.device, &calls, index).ok();
+                        let identity = identity::read(&gpu.device, &calls, index);
+                        outcome = identity.map(|it| result.identity = Some(it));
                     }
                     _ => (task.read)(&gpu, &mut calls),
                 }
-                (calls.is_lost)
-                    .then_some(NvmlError::GpuLost)
-                    .map_or(Ok(()), Err)
+                match calls.is_lost {
+                    true => Err(NvmlError::GpuLost),
+                    false => outcome,
+                }
             }
         };
         JobResult {
@@ -104,13 +109,6 @@ impl Driver {
             missing: calls.missing,
             ..result
         }
-    }
-
-    fn open(&'static self, index: u32, calls: &Calls, result: &mut JobResult) -> NvmlResult<()> {
-        let device = calls.observe(|| self.nvml.device_by_index(index))?;
-        result.identity = Some(identity::read(&device, calls, index)?);
-        result.opened = Some(OpenGpu::new(device, &self.newer));
-        Ok(())
     }
 
     fn watch_xids(&self, gpu: &OpenGpu, index: u32, task: &Task, calls: &mut Calls) {

@@ -65,7 +65,8 @@ pub(super) fn run(driver: &'static Driver, state: ChildState) -> ! {
 impl Lanes {
     fn work(&self) {
         let mut shared = self.shared.locked();
-        let mut woke = Instant::now();
+        // A lane that takes over has not been idle, so a report may be due at once.
+        let mut woke = shared.state.reported_at;
         loop {
             shared.free_lane_wakes = None;
             let now = Instant::now();
@@ -82,6 +83,9 @@ impl Lanes {
                     continue;
                 }
             };
+            if now > shared.state.reported_at.max(woke) + REPORT_INTERVAL {
+                shared.state.report(false, now);
+            }
             let order = shared.state.prepare(job, now);
             self.expect_main_by(&shared, now + 2 * OVERDUE);
             drop(shared);
@@ -93,13 +97,9 @@ impl Lanes {
             let result = order.map_or_else(JobResult::default, |it| self.driver.run(it, &observer));
 
             shared = self.shared.locked();
-            let finished = Instant::now();
-            shared.state.finish(id, job, result, finished);
+            shared.state.finish(id, job, result, Instant::now());
             if shared.free_lane_wakes.is_some() {
                 return self.wake_lane.notify_one();
-            }
-            if finished > shared.state.reported_at.max(woke) + REPORT_INTERVAL {
-                shared.state.report(false, finished);
             }
         }
     }

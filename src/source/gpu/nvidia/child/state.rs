@@ -10,7 +10,9 @@ use crate::source::gpu::cadence::Cadence;
 use crate::source::gpu::nvidia::pci::Power;
 use crate::source::gpu::nvidia::protocol::{ChildMessage, Clock, GpuReport, Report};
 use crate::source::gpu::nvidia::read::ping::{PINGS, Ping};
-use crate::source::gpu::nvidia::schedule::{FollowUp, Job, JobId, Outcome, Scheduler, Standing};
+use crate::source::gpu::nvidia::schedule::{
+    FollowUp, Job, JobId, OPENING_PATIENCE, Outcome, Scheduler, Standing,
+};
 use crate::source::sample_lifetime;
 
 /// Every call restarts the driver's suspend timer, so an idle GPU is not called for this long.
@@ -55,9 +57,8 @@ impl ChildState {
 
     pub fn check_sleep(&mut self, now: Instant) {
         if self.sleep_check.start_if_due(now) {
-            for (position, gpu) in self.gpus.iter().enumerate() {
-                let is_asleep = gpu.power.as_ref().is_some_and(Power::is_asleep);
-                self.scheduler.set_asleep(position, is_asleep, now);
+            for (position, gpu) in self.gpus.iter_mut().enumerate() {
+                self.scheduler.set_asleep(position, gpu.is_asleep(now), now);
             }
         }
     }
@@ -72,8 +73,10 @@ impl ChildState {
             },
             Job::Ping(gpu) => Order::Ping(self.gpus[gpu].open.clone()?, self.pings(gpu)),
             Job::Read { gpu, kind } => {
+                let overlaps = self.scheduler.overlaps(gpu, kind);
                 let gpu = &mut self.gpus[gpu];
                 Order::Read {
+                    missing_before_overlap: overlaps.then(|| gpu.last_missing(kind)),
                     gpu: gpu.open.clone()?,
                     index: gpu.index,
                     task: &self.driver.tasks[kind],
@@ -115,7 +118,7 @@ impl ChildState {
             self.identify(gpu, identity, is_incomplete);
         }
         if let Some((gpu, open)) = job.gpu().zip(result.opened) {
-            self.gpus[gpu].reopen(open);
+            self.gpus[gpu].reopen(open, now);
         }
         if let Job::Read { gpu, kind } = job {
             let (gpu, task) = (&mut self.gpus[gpu], &self.driver.tasks[kind]);
@@ -132,10 +135,15 @@ impl ChildState {
 
     fn identify(&mut self, gpu: usize, identity: GpuIdentity, is_incomplete: bool) {
         let (agent, gpu) = (self.driver.agent, &mut self.gpus[gpu]);
-        gpu.is_identity_incomplete = is_incomplete;
+        (gpu.is_identity_incomplete, gpu.unidentified_since) = (is_incomplete, None);
+        let has_uuid = identity
+            .pci
+            .is_none_or(|pci| identity.uuid.as_str() != pci.to_string());
         match &gpu.identity {
             // A GPU has gone, and the later ones have new indices.
-            Some(old) if old.uuid != identity.uuid => agent.send_and_exit(&ChildMessage::Outdated),
+            Some(old) if has_uuid && old.uuid != identity.uuid => {
+                agent.send_and_exit(&ChildMessage::Outdated)
+            }
             // A temporary failure must not change the labels of all the GPU's series.
             Some(old) if is_incomplete || *old == identity => {}
             _ => {
@@ -178,11 +186,17 @@ impl ChildState {
         };
         let processes = self.position_of(ReadingKind::Processes);
         let (gpu, tasks) = (&mut self.gpus[position], &self.driver.tasks);
+        // The series would have other labels at first, or even another GPU's.
+        if (gpu.unidentified_since).is_some_and(|since| now < since + OPENING_PATIENCE) {
+            return None;
+        }
         for kind in self.scheduler.expire(position, now) {
             gpu.clear(&tasks[kind]);
         }
-        for kind in 0..tasks.len() {
-            gpu.set_lateness(kind, self.scheduler.lateness(position, kind));
+        if self.scheduler.take_lateness_changed(position) {
+            for kind in 0..tasks.len() {
+                gpu.set_lateness(kind, self.scheduler.lateness(position, kind));
+            }
         }
         let mut sample = gpu.take_sample(tasks)?;
         sample.answered_at = self.clock.timestamp(answered_at);

@@ -29,6 +29,9 @@ pub struct Calls<'a> {
     pub follow_up: Option<FollowUp>,
     /// The GPU is lost, so the job makes no more calls.
     pub is_lost: bool,
+    /// Set while this job overlaps with a stuck one, which can make any reading seem unsupported. It
+    /// has those that were missing before.
+    pub missing_before_overlap: Option<MissingReadings>,
     has_value: bool,
     /// Is told when each call returns, and whether it gave a value or "not supported".
     observer: &'a dyn Fn(bool),
@@ -41,6 +44,7 @@ impl<'a> Calls<'a> {
             implausible: 0,
             follow_up: None,
             is_lost: false,
+            missing_before_overlap: None,
             has_value: false,
             observer,
         }
@@ -213,7 +217,12 @@ impl<'a> Calls<'a> {
                 self.has_value |= name != FIELDS;
                 return Some(value);
             }
-            Err(error) if ffi::is_unsupported(&error) => MissingReason::Unsupported,
+            Err(error) if ffi::is_unsupported(&error) => match &self.missing_before_overlap {
+                Some(before) if before.get(name) != Some(&MissingReason::Unsupported) => {
+                    MissingReason::Unanswered
+                }
+                _ => MissingReason::Unsupported,
+            },
             Err(error) => {
                 let error = DriverError::from(error);
                 self.is_lost |= error == DriverError::Lost;

@@ -1,6 +1,7 @@
 //! Reads a GPU's identity, and that of its board.
 
 use nvml_wrapper::Device;
+use nvml_wrapper::error::NvmlError;
 
 use super::calls::Calls;
 use crate::model::gpu::{Board, GpuIdentity, Location, PciAddress, Vendor};
@@ -10,13 +11,15 @@ use crate::source::gpu::nvidia::ffi::{self, NvmlResult};
 /// The longest name that NVML can give.
 const MAX_TEXT_BYTES: usize = 96;
 
-/// Also returns whether a call failed that might work later. The only error is a failed UUID call.
+/// Also returns whether a call failed that might work later. The only error is a failed UUID call,
+/// unless the GPU only needs a reset.
 pub fn read(device: &Device, calls: &Calls, index: u32) -> NvmlResult<(GpuIdentity, bool)> {
+    let mut incomplete = false;
     let uuid = match calls.observe(|| device.uuid()) {
         Err(error) if ffi::is_unsupported(&error) => None,
+        answer @ Err(NvmlError::ResetRequired) => optional(answer, &mut incomplete),
         answer => Some(clean(answer?)),
     };
-    let mut incomplete = false;
     let pci = optional(calls.observe(|| device.pci_info()), &mut incomplete);
     let pci = pci.and_then(|info| PciAddress::parse(&info.bus_id));
     let model = optional(calls.observe(|| device.name()), &mut incomplete).map(clean);

@@ -49,7 +49,7 @@ pub struct Values {
     pub readings: Readings,
     pub xids_watched: bool,
     pub unified_memory: Option<bool>,
-    /// When the memory was read, and how long that took.
+    /// When the memory was read, and how long that took. `None` while it is being read.
     pub(super) memory_read: Option<(Instant, Duration)>,
     pub(super) details: GpuDetails,
     pub(super) damage: Damage,

@@ -15,6 +15,7 @@ const MAX_MEMORY_AGE: Duration = Duration::from_secs(2);
 
 pub(super) fn read_memory(gpu: &OpenGpu, calls: &mut Calls) {
     let began = Instant::now();
+    gpu.values().memory_read = None;
     let memory = readings::memory(&gpu.device, calls);
     let mut values = gpu.values();
     values.readings.memory = memory;

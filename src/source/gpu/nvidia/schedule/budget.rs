@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 /// The share of time to plan for. It leaves room under a tenth for the calls that are not planned.
-const BUDGET: f64 = 0.088;
+const BUDGET: f64 = 0.085;
 /// The part of the budget that may go to keeping essential readings at [`ESSENTIAL_PERIOD`].
-const ESSENTIAL_BUDGET: f64 = 0.075;
+const ESSENTIAL_BUDGET: f64 = 0.072;
 /// With the delays on the way to a scrape, such a reading is then at most 15 s old.
 const ESSENTIAL_PERIOD: Duration = Duration::from_secs(13);
 

@@ -2,8 +2,8 @@
 //!
 //! Calls are made one at a time, so they never queue behind each other in the driver and their
 //! costs can be measured. A job whose call is overdue is *set aside*: it keeps its thread, and the
-//! others go on without it. `timetable` says what is due, `budget` stretches the periods, and
-//! `watch` says which GPUs answer.
+//! others go on without it. `timetable` says what is due, `costs` learns what it takes, `budget`
+//! stretches the periods, and `watch` says which GPUs answer.
 //!
 //! Invariants:
 //!
@@ -13,6 +13,8 @@
 //! - Exclusive jobs do not overlap, unless the earlier one's GPU is down or it seems to be stuck.
 
 mod budget;
+mod costs;
+mod task_spec;
 #[cfg(test)]
 mod tests;
 mod timetable;
@@ -22,10 +24,12 @@ use std::cmp::Reverse;
 use std::time::{Duration, Instant};
 
 pub(super) use self::budget::Urgency;
-pub(super) use self::timetable::{ExclusiveCall, RETRY_ROUNDS, TaskSpec};
-use self::timetable::{Run, Timetable};
-use self::watch::Watch;
-pub(super) use self::watch::{Job, JobId, OVERDUE, START_TIMEOUT};
+use self::costs::Run;
+pub(super) use self::task_spec::{ExclusiveCall, TaskSpec};
+pub(super) use self::timetable::RETRY_ROUNDS;
+use self::timetable::Timetable;
+pub(super) use self::watch::{Job, JobId, OPENING_PATIENCE, OVERDUE, START_TIMEOUT};
+use self::watch::{RunningJob, Watch};
 use super::protocol::{DriverError, Silence};
 
 /// A GPU that fails is tried again this soon, however long the interval.
@@ -34,8 +38,6 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 const RECOUNT_INTERVAL: Duration = Duration::from_secs(3);
 /// A GPU is reported once all its readings have been tried, or this long after it was opened.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(2);
-/// After this long, a GPU's first slow readings too must keep to the budget.
-const FREE_FIRST_READINGS: Duration = Duration::from_secs(60);
 /// Unplanned calls that are repeated wait this many times as long as they took.
 const UNPLANNED_PAUSE: u32 = 20;
 const COUNT_PAUSE: u32 = 1000;
@@ -117,8 +119,6 @@ pub(super) struct Scheduler {
     count_at: Instant,
     /// The readings that are due, last first, and when the list was made.
     queue: (Vec<Job>, Instant),
-    planned_tick: Option<u64>,
-    slow_first_readings_after: Instant,
 }
 
 impl Scheduler {
@@ -143,8 +143,6 @@ impl Scheduler {
             interval,
             count_at: now + RECOUNT_INTERVAL,
             queue: (Vec::new(), now),
-            planned_tick: None,
-            slow_first_readings_after: now,
         }
     }
 
@@ -153,12 +151,12 @@ impl Scheduler {
             return Next::Taken;
         }
         if let Some(job) = self.choose(now) {
+            if let Job::Read { gpu, kind } = job {
+                self.timetable.begin(gpu, kind);
+            }
             return Next::Run(self.watch.begin(job, now), job);
         }
-        let tick = Some(self.timetable.tick_at(now));
-        if std::mem::replace(&mut self.planned_tick, tick) != tick {
-            self.timetable.plan(now);
-        }
+        self.timetable.plan_if_needed(now);
         self.settle(now);
         Next::WaitUntil(self.next_wake_up(now))
     }
@@ -235,7 +233,7 @@ impl Scheduler {
     fn rank(&self, gpu: usize, kind: usize) -> u8 {
         let has_run = self.timetable.has_run(gpu, kind);
         let is_essential = self.timetable.spec(kind).urgency == Urgency::Essential;
-        match (self.timetable.was_slow(gpu, kind), has_run) {
+        match (self.may_be_slow(gpu, kind), has_run) {
             (false, _) if is_essential => 0,
             (false, true) => 1,
             (false, false) => 2,
@@ -254,16 +252,11 @@ impl Scheduler {
     }
 
     fn may_read(&self, gpu: usize, kind: usize, now: Instant) -> bool {
-        let Some(opened) = self.timetable.opened(gpu) else {
+        if self.timetable.opened(gpu).is_none() {
             return false;
-        };
+        }
         let spec = self.timetable.spec(kind);
         let is_essential = spec.urgency == Urgency::Essential;
-        let must_keep_to_budget = now > opened + FREE_FIRST_READINGS
-            && now < self.slow_first_readings_after
-            && !is_essential
-            && !self.timetable.has_run(gpu, kind)
-            && self.timetable.was_slow(gpu, kind);
         let mut reads_of_gpu = 0;
         for running in self.watch.running() {
             let Job::Read {
@@ -279,13 +272,16 @@ impl Scheduler {
             let holds_up = (other_gpu, other_call) == (gpu, spec.exclusive)
                 || !self.watch.gpu(other_gpu).is_down && now < running.began + MAX_EXCLUSIVE_WAIT;
             let has_no_room = !is_essential && self.watch.latency() > SATURATED_LATENCY;
-            if holds_up && (is_exclusive || has_no_room) || (other_gpu, other_kind) == (gpu, kind) {
+            // Under a driver's lock, slow readings side by side would keep every other one waiting.
+            let would_queue = self.may_be_slow(gpu, kind) && !self.watch.has_been_passed(running);
+            if holds_up && (is_exclusive || has_no_room || would_queue)
+                || (other_gpu, other_kind) == (gpu, kind)
+            {
                 return false;
             }
             reads_of_gpu += usize::from(other_gpu == gpu);
         }
         self.timetable.is_due(gpu, kind, now)
-            && !must_keep_to_budget
             && reads_of_gpu < MAX_READS_PER_GPU
             && self.watch.unanswered(gpu, now).next().is_none()
     }
@@ -352,6 +348,12 @@ impl Scheduler {
                     began: running.began,
                     took,
                     calls: running.calls,
+                    longest_call: running.longest_call,
+                    peer_took: self
+                        .peers(kind)
+                        .map(|it| now - it.began)
+                        .max()
+                        .unwrap_or_default(),
                     is_futile: outcome.is_futile,
                 };
                 self.gpus[gpu].needs_ping |= outcome.has_new_error;
@@ -362,11 +364,7 @@ impl Scheduler {
 
     fn finish_reading(&mut self, gpu: usize, kind: usize, run: Run, follow_up: Option<FollowUp>) {
         let now = run.began + run.took;
-        let is_first = !self.timetable.has_run(gpu, kind);
         self.timetable.record(gpu, kind, run);
-        if is_first && self.timetable.was_slow(gpu, kind) {
-            self.slow_first_readings_after = now + run.took * UNPLANNED_PAUSE;
-        }
         match follow_up {
             Some(FollowUp::Resume(pause)) => self.timetable.resume(gpu, kind, now + pause),
             Some(FollowUp::RepeatAll) => {
@@ -377,7 +375,7 @@ impl Scheduler {
             None => {}
         }
         if run.took > QUEUE_LIFETIME / 4 {
-            self.timetable.plan(now);
+            self.timetable.plan_if_needed(now);
             self.settle(now);
         }
     }
@@ -426,9 +424,7 @@ impl Scheduler {
 
     /// The kinds of reading whose values have just become stale.
     pub fn expire(&mut self, gpu: usize, now: Instant) -> Vec<usize> {
-        let is_exclusive = |job: &Job| matches!(*job, Job::Read { kind, .. } if self.timetable.spec(kind).exclusive.is_some());
-        let jobs = self.watch.running().map(|running| running.job);
-        let exclusive: Vec<_> = jobs.filter(is_exclusive).collect();
+        let exclusive: Vec<_> = self.running_exclusive().collect();
         let delay = |kind| match exclusive.iter().any(|&it| it != Job::Read { gpu, kind }) {
             true => MAX_EXCLUSIVE_WAIT,
             false => Duration::ZERO,
@@ -436,11 +432,16 @@ impl Scheduler {
         self.timetable.expire(gpu, delay, now)
     }
 
+    /// Whether [`Self::lateness`] may have changed for the GPU since the previous call.
+    pub fn take_lateness_changed(&mut self, gpu: usize) -> bool {
+        self.timetable.take_lateness_changed(gpu)
+    }
+
     pub fn lateness(&self, gpu: usize, kind: usize) -> Lateness {
-        if !self.timetable.has_value(gpu, kind) {
-            Lateness::Unanswered
-        } else if self.timetable.is_postponed(gpu, kind) {
+        if self.timetable.is_postponed(gpu, kind) {
             Lateness::Postponed
+        } else if !self.timetable.has_value(gpu, kind) {
+            Lateness::Unanswered
         } else {
             Lateness::OnTime
         }
@@ -452,9 +453,27 @@ impl Scheduler {
 
     /// Whether a call of this kind would say nothing about a GPU, because it may be slow on all.
     pub fn may_be_slow(&self, gpu: usize, kind: usize) -> bool {
-        let mut gpus = 0..self.gpus.len();
-        self.timetable.was_slow(gpu, kind)
-            || gpus.any(|gpu| self.watch.is_running(Job::Read { gpu, kind }))
+        self.timetable.costs.is_slow(gpu, kind) || self.peers(kind).next().is_some()
+    }
+
+    /// The running readings of this kind.
+    fn peers(&self, kind: usize) -> impl Iterator<Item = &RunningJob> {
+        (self.watch.running())
+            .filter(move |it| matches!(it.job, Job::Read { kind: own, .. } if own == kind))
+    }
+
+    /// Whether this running reading is exclusive, and overlaps with another that is.
+    pub fn overlaps(&self, gpu: usize, kind: usize) -> bool {
+        let mut others = self
+            .running_exclusive()
+            .filter(|&it| it != Job::Read { gpu, kind });
+        self.timetable.spec(kind).exclusive.is_some() && others.next().is_some()
+    }
+
+    fn running_exclusive(&self) -> impl Iterator<Item = Job> {
+        self.watch.running().map(|it| it.job).filter(|job| {
+            matches!(*job, Job::Read { kind, .. } if self.timetable.spec(kind).exclusive.is_some())
+        })
     }
 
     pub fn running_pings(&self, gpu: usize) -> usize {
@@ -475,7 +494,7 @@ impl Scheduler {
     pub fn has_stuck_reading(&self, gpu: usize, now: Instant) -> bool {
         self.watch.running().any(|running| match running.job {
             Job::Read { gpu: own, kind } if own == gpu => {
-                now > running.began + STUCK_AFTER + 2 * self.timetable.expected_cost(gpu, kind)
+                now > running.began + STUCK_AFTER + 2 * self.timetable.costs.get(gpu, kind).estimate
             }
             _ => false,
         })
@@ -490,7 +509,7 @@ impl Scheduler {
             .watch
             .running()
             .filter_map(|running| match running.job {
-                Job::Read { gpu, kind } => Some(self.timetable.expected_cost(gpu, kind)),
+                Job::Read { gpu, kind } => Some(self.timetable.costs.get(gpu, kind).estimate),
                 _ => None,
             });
         self.watch.silence(expected.max().unwrap_or_default(), now)

@@ -1,9 +1,10 @@
-//! When each reading of each GPU is due, what it costs, and how long its value lasts.
+//! When each reading of each GPU is due, and how long its value lasts.
 
 use std::time::{Duration, Instant};
 
 use super::budget::{self, Demand, Urgency};
-use super::watch::OVERDUE;
+use super::costs::{Cost, Costs, Run};
+use super::task_spec::TaskSpec;
 use crate::source::gpu::cadence::Cadence;
 use crate::source::sample_lifetime;
 
@@ -12,32 +13,13 @@ pub const RETRY_ROUNDS: u32 = 60;
 /// The most that a value's life is extended because its reading must queue behind others.
 const MAX_ESSENTIAL_DELAY: Duration = Duration::from_secs(10);
 const MAX_DELAY: Duration = Duration::from_secs(60);
-
-/// What the scheduler needs to know about a kind of reading.
-#[derive(Debug, Clone, Copy)]
-pub struct TaskSpec {
-    /// The usual period, in intervals.
-    pub rounds: u32,
-    pub urgency: Urgency,
-    pub exclusive: Option<ExclusiveCall>,
-}
-
-/// These have given wrong answers when they overlapped, even on different GPUs, whatever `nvml.h` says.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ExclusiveCall {
-    Fields,
-    Gpm,
-}
-
-/// One execution of a task.
-#[derive(Debug, Clone, Copy)]
-pub struct Run {
-    pub began: Instant,
-    pub took: Duration,
-    pub calls: u32,
-    /// Everything that it asked for is unsupported or forbidden.
-    pub is_futile: bool,
-}
+/// The periods are planned again once the costs have changed by this much in all.
+const REPLAN_AFTER_CHANGE: Duration = Duration::from_millis(2);
+/// After this long, a GPU's first slow readings too must keep to the budget.
+const FREE_FIRST_READINGS: Duration = Duration::from_secs(45);
+/// A value that is older is stale, even if the budget has no room for the next reading yet.
+const MAX_ESSENTIAL_AGE: Duration = Duration::from_secs(60);
+const MAX_AGE: Duration = Duration::from_secs(900);
 
 /// One kind of reading on one GPU.
 #[derive(Clone)]
@@ -48,12 +30,12 @@ struct Task {
     /// The tick in which it last began. `None` if it has not run since the GPU was opened.
     last_tick: Option<u64>,
     period: u32,
+    /// The period at the time when it last began.
     period_at_last_run: u32,
-    latest_duration: Duration,
-    cost: Duration,
-    calls: u32,
+    phase: f64,
     is_futile: bool,
-    has_value: bool,
+    /// When its value was read. `None` if it has none.
+    read_at: Option<Instant>,
 }
 
 #[derive(Clone)]
@@ -62,6 +44,7 @@ struct GpuTasks {
     opened: Option<Instant>,
     /// What falls due between these times waits for the second.
     rest: Option<(Instant, Instant)>,
+    has_lateness_changed: bool,
 }
 
 pub struct Timetable {
@@ -69,14 +52,11 @@ pub struct Timetable {
     /// For each kind, in ticks.
     usual_periods: Vec<u32>,
     retry_period: u32,
-    /// For each kind, the GPU on which it last made a call.
-    latest_gpu: Vec<Option<usize>>,
+    pub costs: Costs,
     gpus: Vec<GpuTasks>,
     /// Readings are due at whole ticks from here, so that one wake-up serves them all.
     origin: Instant,
     tick: Duration,
-    /// The time that it takes to make every reading once, which is the longest that one can queue.
-    round_duration: Duration,
 }
 
 impl Timetable {
@@ -93,26 +73,24 @@ impl Timetable {
             last_tick: None,
             period,
             period_at_last_run: period,
-            latest_duration: Duration::ZERO,
-            cost: Duration::ZERO,
-            calls: 0,
+            phase: 1.0,
             is_futile: false,
-            has_value: false,
+            read_at: None,
         };
         let gpu = GpuTasks {
             tasks: usual_periods.iter().map(task).collect(),
             opened: None,
             rest: None,
+            has_lateness_changed: true,
         };
         Self {
-            latest_gpu: vec![None; specs.len()],
+            costs: Costs::new(&specs, gpu_count),
             gpus: vec![gpu; gpu_count],
             retry_period: ticks(RETRY_ROUNDS),
             usual_periods,
             specs,
             origin: now,
             tick,
-            round_duration: Duration::ZERO,
         }
     }
 
@@ -132,14 +110,18 @@ impl Timetable {
     pub fn open(&mut self, gpu: usize, now: Instant) {
         let gpu_tasks = &mut self.gpus[gpu];
         (gpu_tasks.opened, gpu_tasks.rest) = (Some(now), None);
+        gpu_tasks.has_lateness_changed = true;
+        self.costs.change = REPLAN_AFTER_CHANGE;
         for task in &mut gpu_tasks.tasks {
-            (task.last_tick, task.has_value) = (None, false);
+            (task.last_tick, task.read_at) = (None, None);
         }
         self.repeat_all(gpu, now);
     }
 
     pub fn close(&mut self, gpu: usize) {
-        self.gpus[gpu].opened = None;
+        if self.gpus[gpu].opened.take().is_some() {
+            self.costs.change = REPLAN_AFTER_CHANGE;
+        }
     }
 
     pub fn opened(&self, gpu: usize) -> Option<Instant> {
@@ -186,8 +168,12 @@ impl Timetable {
         (0..self.specs.len()).all(|kind| self.has_run(gpu, kind))
     }
 
+    pub fn take_lateness_changed(&mut self, gpu: usize) -> bool {
+        std::mem::take(&mut self.gpus[gpu].has_lateness_changed)
+    }
+
     pub fn has_value(&self, gpu: usize, kind: usize) -> bool {
-        self.gpus[gpu].tasks[kind].has_value
+        self.gpus[gpu].tasks[kind].read_at.is_some()
     }
 
     /// Whether the budget has more than doubled the period of a reading that the GPU supports.
@@ -200,19 +186,9 @@ impl Timetable {
         self.tick.saturating_mul(self.gpus[gpu].tasks[kind].period)
     }
 
-    /// The higher of the task's own learnt cost and that of the latest task of its kind.
-    pub fn expected_cost(&self, gpu: usize, kind: usize) -> Duration {
-        let cost = |gpu: usize| self.gpus[gpu].tasks[kind].cost;
-        cost(gpu).max(self.latest_gpu[kind].map_or(Duration::ZERO, cost))
-    }
-
-    /// Whether the calls were slow the last time, on this GPU or on the latest to make them.
-    pub fn was_slow(&self, gpu: usize, kind: usize) -> bool {
-        let was_slow = |gpu: usize| {
-            let task = &self.gpus[gpu].tasks[kind];
-            task.latest_duration > OVERDUE * task.calls.max(1)
-        };
-        was_slow(gpu) || self.latest_gpu[kind].is_some_and(was_slow)
+    pub fn begin(&mut self, gpu: usize, kind: usize) {
+        let task = &mut self.gpus[gpu].tasks[kind];
+        task.period_at_last_run = task.period;
     }
 
     /// A run that began before the GPU was last opened is ignored.
@@ -220,7 +196,7 @@ impl Timetable {
         if self.opened(gpu).is_none_or(|opened| run.began < opened) {
             return;
         }
-        self.learn_cost(gpu, kind, run);
+        self.costs.learn(gpu, kind, run);
         let last_tick = self.tick_at(run.began);
         let task = &self.gpus[gpu].tasks[kind];
         let period = match (task.is_futile, run.is_futile) {
@@ -228,83 +204,85 @@ impl Timetable {
             (_, true) => task.period.max(self.retry_period),
             _ => task.period,
         };
-        let due = self.start_of(last_tick + u64::from(period));
+        let gap = if run.is_futile {
+            period
+        } else {
+            task.gap(period)
+        };
+        let due = self.start_of(last_tick + u64::from(gap));
+        let has_changed = task.read_at.is_none() || task.is_futile != run.is_futile;
+        self.gpus[gpu].has_lateness_changed |= has_changed;
+        if has_changed {
+            self.costs.change = REPLAN_AFTER_CHANGE;
+        }
         let task = &mut self.gpus[gpu].tasks[kind];
-        self.round_duration = (self.round_duration + run.took).saturating_sub(task.latest_duration);
         *task = Task {
             due,
             is_pinned: false,
             last_tick: Some(last_tick),
             period,
-            period_at_last_run: period,
-            latest_duration: run.took,
-            calls: run.calls,
             is_futile: run.is_futile,
-            has_value: true,
+            read_at: Some(run.began + run.took),
             ..*task
         };
     }
 
-    /// One long run may be a stall of the whole driver or of the host. It counts only as far as the
-    /// run before it agrees, on this GPU or on another.
-    fn learn_cost(&mut self, gpu: usize, kind: usize, run: Run) {
-        let own = &self.gpus[gpu].tasks[kind];
-        let (former_cost, mut earlier) = (own.cost, own.latest_duration);
-        if run.calls > 0
-            && let Some(other) = self.latest_gpu[kind].replace(gpu)
-        {
-            let other = &mut self.gpus[other].tasks[kind];
-            earlier = earlier.max(other.latest_duration);
-            other.cost = other.cost.max(other.latest_duration.min(2 * run.took));
-        }
-        // The driver has become fast again, so the other GPUs need not wait for their own turn.
-        if run.calls > 0 && former_cost > (4 * run.took).max(Duration::from_millis(1)) {
-            let others = self.gpus.iter_mut().map(|gpu| &mut gpu.tasks[kind]);
-            for other in others.filter(|other| other.cost <= 2 * former_cost) {
-                other.cost = other.cost.min(run.took);
-            }
-        }
-        self.gpus[gpu].tasks[kind].cost = run.took.min(2 * earlier);
-    }
-
     /// Fits the periods to the costs. No reading becomes due earlier than `now`.
-    pub fn plan(&mut self, now: Instant) {
-        let mut demands = Vec::new();
-        for gpu in self.gpus.iter().filter(|gpu| gpu.opened.is_some()) {
-            demands.extend((gpu.tasks.iter().enumerate()).map(|(kind, it)| self.demand(kind, it)));
+    pub fn plan_if_needed(&mut self, now: Instant) {
+        if self.costs.change < REPLAN_AFTER_CHANGE {
+            return;
         }
+        self.costs.change = Duration::ZERO;
+        (self.gpus.iter_mut()).for_each(|gpu| gpu.has_lateness_changed = true);
+        let open: Vec<_> = (0..self.gpus.len())
+            .filter(|&it| self.opened(it).is_some())
+            .collect();
+        let kinds = self.specs.len();
+        let tasks = || {
+            open.iter()
+                .flat_map(|&gpu| (0..kinds).map(move |kind| (gpu, kind)))
+        };
+        let demands: Vec<_> = tasks().map(|(gpu, kind)| self.demand(gpu, kind)).collect();
         let periods = budget::periods(&demands, self.tick);
-        let (kinds, open_count) = (self.specs.len(), demands.len() / self.specs.len().max(1));
-        let mut gpus = std::mem::take(&mut self.gpus);
-        let open = gpus.iter_mut().filter(|gpu| gpu.opened.is_some());
-        let tasks = open.flat_map(|gpu| &mut gpu.tasks).enumerate();
-        for ((position, task), period) in tasks.zip(periods) {
-            let has_changed = std::mem::replace(&mut task.period, period) != period;
-            if let Some(last_tick) = task.last_tick.filter(|_| has_changed && !task.is_pinned) {
-                let phase = phase(position / kinds, open_count, position % kinds);
-                let due = self.start_of(last_tick + u64::from(task.next_gap(phase)));
-                task.due = due.max(task.due.min(now));
-            }
+        for (position, ((gpu, kind), period)) in tasks().zip(periods).enumerate() {
+            self.gpus[gpu].tasks[kind].phase = phase(position / kinds, open.len(), kind);
+            self.set_period(gpu, kind, period, now);
         }
-        self.gpus = gpus;
     }
 
-    fn demand(&self, kind: usize, task: &Task) -> Demand {
-        let (usual_period, urgency) = match task.is_futile {
+    fn set_period(&mut self, gpu: usize, kind: usize, period: u32, now: Instant) {
+        let free_until = self.opened(gpu).unwrap_or(now) + FREE_FIRST_READINGS;
+        let must_wait = now > free_until && self.costs.is_slow(gpu, kind);
+        let task = &self.gpus[gpu].tasks[kind];
+        let from_tick = match task.last_tick {
+            Some(tick) => (task.period != period && !task.is_pinned).then_some(tick),
+            None => (must_wait || !task.is_pinned).then(|| self.tick_at(free_until)),
+        };
+        let due = from_tick.map(|tick| self.start_of(tick + u64::from(task.gap(period))));
+        let task = &mut self.gpus[gpu].tasks[kind];
+        task.period = period;
+        if let Some(due) = due {
+            (task.due, task.is_pinned) = (due.max(task.due.min(now)), false);
+        }
+    }
+
+    fn demand(&self, gpu: usize, kind: usize) -> Demand {
+        let (usual_period, urgency) = match self.gpus[gpu].tasks[kind].is_futile {
             true => (self.retry_period, Urgency::Low),
             false => (self.usual_periods[kind], self.specs[kind].urgency),
         };
+        let cost = self.costs.get(gpu, kind);
         Demand {
             usual_period,
-            cost: task.cost.as_secs_f64(),
-            calls: task.calls,
+            cost: cost.estimate.as_secs_f64(),
+            calls: cost.calls,
             urgency,
         }
     }
 
     /// How long after it was due an essential reading may come before its value is stale.
     pub fn essential_grace(&self) -> Duration {
-        sample_lifetime(self.round_duration.min(MAX_ESSENTIAL_DELAY))
+        sample_lifetime(self.costs.round_duration.min(MAX_ESSENTIAL_DELAY))
     }
 
     /// The kinds whose values have just become stale. `delay` says how much longer than usual a
@@ -316,21 +294,26 @@ impl Timetable {
         now: Instant,
     ) -> Vec<usize> {
         let essential_grace = self.essential_grace();
-        let grace = sample_lifetime(self.round_duration.min(MAX_DELAY));
-        let gpu = &mut self.gpus[gpu];
+        let grace = sample_lifetime(self.costs.round_duration.min(MAX_DELAY));
+        let tasks = &mut self.gpus[gpu];
         let mut expired = Vec::new();
-        for (kind, (task, spec)) in gpu.tasks.iter_mut().zip(&self.specs).enumerate() {
-            let due = task.due(gpu.rest);
-            if !task.has_value || due >= now {
+        for (kind, (task, spec)) in tasks.tasks.iter_mut().zip(&self.specs).enumerate() {
+            let due = task.due(tasks.rest);
+            let is_stretched = task.period > self.usual_periods[kind];
+            let Some(read_at) = task.read_at.filter(|_| due < now || is_stretched) else {
                 continue;
-            }
-            let grace = match spec.urgency {
-                Urgency::Essential => essential_grace,
-                _ if spec.exclusive.is_some() => grace + delay(kind),
-                _ => grace,
             };
-            if now > due + grace + 2 * task.latest_duration {
-                (task.has_value, task.is_pinned) = (false, true);
+            let (grace, max_age) = match spec.urgency {
+                Urgency::Essential => (essential_grace, MAX_ESSENTIAL_AGE),
+                Urgency::Low => (grace, Duration::MAX),
+                _ => (grace, MAX_AGE),
+            };
+            let Cost { estimate, took, .. } = self.costs.get(gpu, kind);
+            let delay = spec.exclusive.map_or(Duration::ZERO, |_| delay(kind));
+            let is_too_old = is_stretched && !task.is_futile && now - read_at > max_age;
+            if is_too_old || now > due + grace + delay + 2 * took.max(estimate) {
+                task.read_at = None;
+                tasks.has_lateness_changed = true;
                 expired.push(kind);
             }
         }
@@ -348,10 +331,10 @@ impl Task {
 
     /// The ticks from the last run to the next. When a period has just grown, the gap is a fraction
     /// of it, so that the tasks do not all fall due together.
-    fn next_gap(&self, phase: f64) -> u32 {
-        match f64::from(self.period) > 1.25 * f64::from(self.period_at_last_run) {
-            true => (f64::from(self.period) * phase).ceil() as u32,
-            false => self.period,
+    fn gap(&self, period: u32) -> u32 {
+        match f64::from(period) > 1.25 * f64::from(self.period_at_last_run) {
+            true => (f64::from(period) * self.phase).ceil() as u32,
+            false => period,
         }
     }
 }

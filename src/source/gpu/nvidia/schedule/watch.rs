@@ -17,8 +17,10 @@ const LONG_JOB: Duration = Duration::from_secs(1);
 /// The answers from other GPUs that it takes to call a GPU down, and the time between them.
 const WITNESSES: u32 = 6;
 const WITNESS_SPACING: Duration = Duration::from_millis(500);
-/// The driver attaches GPUs in turn. One is down this long after the latest progress on any.
-const OPENING_PATIENCE: Duration = Duration::from_secs(15);
+/// The driver attaches GPUs in turn, at its start and after a stall. One is then down only this long
+/// after the latest progress on any.
+pub const OPENING_PATIENCE: Duration = Duration::from_secs(30);
+const STALLED_AFTER: Duration = Duration::from_secs(3);
 
 const REFUSED_AFTER: Duration = Duration::from_secs(2);
 const SILENT_AFTER: Duration = Duration::from_secs(10);
@@ -55,6 +57,7 @@ pub struct RunningJob {
     pub job: Job,
     pub began: Instant,
     pub calls: u32,
+    pub longest_call: Duration,
     /// Other jobs may start beside it.
     pub is_set_aside: bool,
     call_began: Instant,
@@ -81,6 +84,7 @@ struct Doubt {
     after_call: u64,
     witnesses: u32,
     next_witness: Instant,
+    /// The GPU is being opened, or was caught in a stall of the whole driver.
     is_opening: bool,
 }
 
@@ -91,6 +95,7 @@ pub struct Watch {
     newest_returned_call: u64,
     recent_calls: [Duration; 8],
     opening_progress: Instant,
+    stall_ended: Option<Instant>,
     /// Runs while the driver is blocked or refuses every GPU.
     quiet: Stopwatch,
     /// The time with a job running, up to `counted_until`, that has not been taken yet.
@@ -115,6 +120,7 @@ impl Watch {
             newest_returned_call: 0,
             recent_calls: Default::default(),
             opening_progress: now,
+            stall_ended: None,
             quiet: Stopwatch::default(),
             busy: Duration::ZERO,
             counted_until: now,
@@ -142,6 +148,7 @@ impl Watch {
             job,
             began: now,
             calls: 0,
+            longest_call: Duration::ZERO,
             is_set_aside: false,
             call_began: now,
             call_number: self.newest_call,
@@ -159,6 +166,7 @@ impl Watch {
         self.newest_call += 1;
         (running.call_began, running.call_number) = (now, self.newest_call);
         running.calls += 1;
+        running.longest_call = running.longest_call.max(took);
         let Some(gpu) = job.gpu() else { return };
 
         self.newest_returned_call = self.newest_returned_call.max(number);
@@ -169,14 +177,32 @@ impl Watch {
         if watch.failure.is_some() {
             return;
         }
-        (watch.answered_at, watch.is_down, watch.doubt) = (now, false, None);
         if matches!(job, Job::Open(_)) {
             self.opening_progress = now;
         }
+        self.note_answer(gpu, now);
         if is_good {
-            self.quiet.reset();
+            self.end_quiet(now);
             self.count_witness(number, now);
         }
+    }
+
+    fn note_answer(&mut self, gpu: usize, now: Instant) {
+        let watch = &mut self.gpus[gpu];
+        (watch.answered_at, watch.is_down) = (now, false);
+        if watch.doubt.take().is_some_and(|doubt| doubt.is_opening) {
+            self.opening_progress = now;
+        }
+    }
+
+    fn end_quiet(&mut self, now: Instant) {
+        if self.quiet.elapsed() >= STALLED_AFTER {
+            self.opening_progress = now;
+            self.stall_ended = Some(now);
+            let doubts = self.gpus.iter_mut().flat_map(|gpu| &mut gpu.doubt);
+            doubts.for_each(|doubt| doubt.is_opening = true);
+        }
+        self.quiet.reset();
     }
 
     fn count_witness(&mut self, call_number: u64, now: Instant) {
@@ -213,10 +239,9 @@ impl Watch {
     }
 
     pub fn recover(&mut self, gpu: usize, now: Instant) {
-        let watch = &mut self.gpus[gpu];
-        if watch.failure.take().is_some() {
-            (watch.answered_at, watch.is_down, watch.doubt) = (now, false, None);
-            self.quiet.reset();
+        if self.gpus[gpu].failure.take().is_some() {
+            self.note_answer(gpu, now);
+            self.end_quiet(now);
         }
     }
 
@@ -238,8 +263,12 @@ impl Watch {
 
     /// Whether an overdue call may be holding up the whole driver: no later call has returned.
     pub fn is_blocked(&self, now: Instant) -> bool {
-        (self.running())
-            .any(|it| it.call_number > self.newest_returned_call && now >= self.overdue_at(it))
+        (self.running()).any(|it| !self.has_been_passed(it) && now >= self.overdue_at(it))
+    }
+
+    /// Whether a later call has returned, which shows that the job's call holds up no other.
+    pub fn has_been_passed(&self, running: &RunningJob) -> bool {
+        running.call_number < self.newest_returned_call
     }
 
     /// The GPU's overdue calls that began after its latest answer.
@@ -258,6 +287,10 @@ impl Watch {
 
     /// Sets an overdue job aside, and begins or ends the doubts about each GPU.
     pub fn update(&mut self, now: Instant) {
+        let is_well = |gpu: &GpuWatch| gpu.failure.is_none() && gpu.doubt.is_none();
+        if self.running.is_empty() && self.gpus.iter().all(is_well) {
+            return self.quiet.reset();
+        }
         if self.active_until().is_some_and(|until| now >= until) {
             (self.running.iter_mut()).for_each(|it| it.is_set_aside = true);
         }
@@ -273,12 +306,13 @@ impl Watch {
             if !is_in_doubt || watch.is_down {
                 watch.doubt = None;
             } else if watch.doubt.is_none() {
+                let follows_stall = self.stall_ended.is_some_and(|at| now < at + STALLED_AFTER);
                 watch.doubt = Some(Doubt {
                     since: now,
                     after_call: self.newest_call,
                     witnesses: 0,
                     next_witness: now,
-                    is_opening,
+                    is_opening: is_opening || follows_stall,
                 });
             }
         }

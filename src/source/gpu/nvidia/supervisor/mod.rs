@@ -169,8 +169,12 @@ impl Supervisor {
             self.trusted = None;
         }
         self.main_quiet.observe(now);
-        if self.main_quiet.elapsed() >= START_TIMEOUT {
-            self.note_silence(Silence::Blocked, now);
+        match (self.phase, self.main_quiet.elapsed()) {
+            (_, quiet) if quiet < START_TIMEOUT => {}
+            (Phase::Starting, _) => self.note_silence(Silence::Blocked, now),
+            // A child that reads reports even on a blocked driver, so this one is stopped or starved.
+            (_, quiet) if quiet < BLOCKED_BACKOFF.0 => self.start = Start::Done,
+            _ => return self.replace_main(now),
         }
         match self.silence {
             Some((_, until)) if now >= until => self.replace_main(now),

@@ -57,7 +57,7 @@ fn any_one_slow_kind_of_reading_leaves_every_gpu_up_with_its_other_readings() {
 
 #[test]
 fn a_slow_reading_comes_less_often_and_the_others_as_often_as_before() {
-    for (has_one_lock, seconds) in [(false, 1.4), (true, 1.4), (false, 20.0)] {
+    for (has_one_lock, seconds) in [(false, 1.4), (true, 1.4), (false, 10.0)] {
         let mut node = Simulation::new(4, 1);
         node.has_one_lock = has_one_lock;
         node.latency = slow_kind(ReadingKind::Bar1, seconds);
@@ -79,6 +79,64 @@ fn a_reading_is_back_to_its_period_on_every_gpu_once_one_finds_it_fast_again() {
     node.latency = Box::new(|_, _| FAST);
     node.run_for(80.0).assert_steady();
     assert_eq!(node.run_for(10.0).reads_of(ReadingKind::Processes), 8 * 5);
+}
+
+#[test]
+fn slow_field_calls_are_learnt_once_for_all_their_readings() {
+    for (has_one_lock, slow_gpu) in [(false, None), (true, None), (false, Some(3))] {
+        let mut node = Simulation::running();
+        node.has_one_lock = has_one_lock;
+        node.latency = Box::new(move |gpu, kind| {
+            let call = kind.and_then(|kind| task(kind).spec.exclusive);
+            let is_slow =
+                call == Some(ExclusiveCall::Fields) && slow_gpu.is_none_or(|it| gpu == Some(it));
+            if is_slow { 4.1 } else { FAST }
+        });
+        let seen = node.run_for(30.0);
+        seen.assert_no_alarm();
+        assert!(
+            seen.call_time < Duration::from_secs(21),
+            "{:?}",
+            seen.call_time
+        );
+        let seen = node.run_for(850.0);
+        seen.assert_steady();
+        seen.assert_within_budget(850.0);
+    }
+}
+
+#[test]
+fn a_slow_reading_on_two_gpus_does_not_postpone_that_of_the_others_for_good() {
+    let mut node = Simulation::running();
+    node.latency = Box::new(|gpu, kind| match (gpu, kind) {
+        (Some(2 | 3), Some(ReadingKind::Temperature)) => 4.1,
+        _ => FAST,
+    });
+    node.run_for(100.0);
+    let seen = node.run_for(200.0);
+    seen.assert_within_budget(200.0);
+    assert!(seen.reads_of(ReadingKind::Temperature) >= 6 * 200);
+}
+
+#[test]
+fn memory_that_cannot_be_read_for_a_minute_is_not_exported() {
+    let mut node = Simulation::running();
+    node.latency = slow_kind(ReadingKind::Memory, 30.0);
+    node.run_for(40.0);
+    let expired = &node.run_for(60.0).expired;
+    assert!((0..8).all(|gpu| expired.contains(&(gpu, ReadingKind::Memory))));
+}
+
+#[test]
+fn gpus_that_come_back_from_a_stall_4_s_apart_raise_no_alarm() {
+    let mut node = Simulation::running();
+    node.latency = Box::new(|_, _| NEVER);
+    node.run_for(30.0);
+    for last in 0..8 {
+        node.unblock_up_to(last);
+        assert_eq!(node.run_for(4.3).down, NONE);
+    }
+    assert!(node.all_up());
 }
 
 #[test]
@@ -129,7 +187,7 @@ fn hung_gpus_are_down_within_5_s_and_the_others_stay_fresh() {
         assert_eq!(seen.reads_of(ReadingKind::Power), (8 - hung.len()) * 60);
         assert!(seen.expired.iter().all(|(gpu, _)| hung.contains(gpu)));
         assert_eq!((seen.most_calls_to_one_gpu, &seen.silence), (1, &None));
-        node.unblock();
+        node.unblock_up_to(7);
         node.run_for(0.5);
         assert!(node.all_up());
     }
@@ -182,7 +240,7 @@ fn a_silent_driver_is_reported_after_10_s_and_no_gpu_is_down_before_or_after() {
         assert!((0..8).all(|gpu| !node.is_up(gpu)));
         assert_eq!(node.run_for(2.0).silence, Some(Silence::Blocked));
         assert_eq!(node.run_for(100.0).down, NONE);
-        node.unblock();
+        node.unblock_up_to(7);
         assert_eq!(node.run_for(1.0).down, NONE);
         // One stall does not count as the cost of the reading that met it.
         let seen = node.run_for(10.0);
@@ -202,7 +260,7 @@ fn errors_on_every_gpu_are_the_drivers_and_errors_on_one_are_its_own() {
     node.errors.fill(None);
     node.errors[2] = Some(DriverError::Unknown);
     node.errors[3] = Some(DriverError::NoPermission);
-    assert_eq!(node.run_for(10.0).down, [2]);
+    assert_eq!(node.run_for(35.0).down, [2]);
     assert_eq!(
         node.scheduler.standing(3),
         Standing::Refused(DriverError::NoPermission)
@@ -224,10 +282,10 @@ fn gpus_that_take_4_s_each_to_open_raise_no_alarm() {
 }
 
 #[test]
-fn a_gpu_that_never_opens_is_down_15_s_after_the_last_that_did() {
+fn a_gpu_that_never_opens_is_down_30_s_after_the_last_that_did() {
     let mut node = Simulation::new(3, 1);
     node.open_latency = Some(|gpu| [NEVER, 0.1, 4.0][gpu]);
-    node.run_for(19.0).assert_no_alarm();
+    node.run_for(34.0).assert_no_alarm();
     assert_eq!(node.run_for(1.0).down, [0]);
 }
 

@@ -104,9 +104,12 @@ impl Simulation {
         self.now += Duration::from_secs_f64(seconds);
     }
 
-    pub fn unblock(&mut self) {
-        self.latency = Box::new(|_, _| FAST);
-        (self.in_driver.iter_mut()).for_each(|call| call.returns = self.now);
+    /// The GPUs after `last` go on hanging.
+    pub fn unblock_up_to(&mut self, last: usize) {
+        self.latency = Box::new(move |gpu, _| if gpu > Some(last) { NEVER } else { FAST });
+        let calls = self.in_driver.iter_mut();
+        let unblocked = calls.filter(|call| call.job.gpu() <= Some(last));
+        unblocked.for_each(|call| call.returns = self.now);
     }
 
     pub fn is_up(&self, gpu: usize) -> bool {
