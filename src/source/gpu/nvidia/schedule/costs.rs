@@ -29,7 +29,7 @@ pub struct Cost {
     /// These three describe the latest run.
     pub took: Duration,
     pub calls: u32,
-    was_slow: bool,
+    pub was_slow: bool,
     is_presumed: bool,
 }
 

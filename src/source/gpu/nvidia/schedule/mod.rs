@@ -221,7 +221,7 @@ impl Scheduler {
         let mut due = Vec::new();
         for gpu in 0..self.gpus.len() {
             let kinds = self.timetable.dues(gpu).filter(|&(_, due)| due <= now);
-            due.extend(kinds.map(|(kind, _)| (self.rank(gpu, kind), kind, gpu)));
+            due.extend(kinds.map(|(kind, due)| (self.rank(gpu, kind, due), kind, gpu)));
         }
         due.sort_unstable_by_key(|&key| Reverse(key));
         let jobs = due.iter().map(|&(_, kind, gpu)| Job::Read { gpu, kind });
@@ -230,15 +230,19 @@ impl Scheduler {
     }
 
     /// Lower goes first. Values that are being exported must not go stale behind new ones.
-    fn rank(&self, gpu: usize, kind: usize) -> u8 {
+    fn rank(&self, gpu: usize, kind: usize, due: Instant) -> (u8, Option<Instant>) {
         let has_run = self.timetable.has_run(gpu, kind);
         let is_essential = self.timetable.spec(kind).urgency == Urgency::Essential;
         match (self.may_be_slow(gpu, kind), has_run) {
-            (false, _) if is_essential => 0,
-            (false, true) => 1,
-            (false, false) => 2,
-            (true, true) => 3,
-            (true, false) => 4,
+            (false, _) if is_essential => (0, None),
+            (false, true) => (1, None),
+            (false, false) => (2, None),
+            // A second GPU that is slow too says more than a second run on the first.
+            (true, true) => (
+                3,
+                self.timetable.costs.get(gpu, kind).was_slow.then_some(due),
+            ),
+            (true, false) => (4, None),
         }
     }
 

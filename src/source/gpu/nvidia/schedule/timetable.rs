@@ -245,7 +245,11 @@ impl Timetable {
         let demands: Vec<_> = tasks().map(|(gpu, kind)| self.demand(gpu, kind)).collect();
         let periods = budget::periods(&demands, self.tick);
         for (position, ((gpu, kind), period)) in tasks().zip(periods).enumerate() {
-            self.gpus[gpu].tasks[kind].phase = phase(position / kinds, open.len(), kind);
+            // Even the first in turn must not come back before the budget has paid for its last run.
+            let earliest = (self.costs.get(gpu, kind).estimate * 10)
+                .div_duration_f64(self.tick.saturating_mul(period));
+            let phase = phase(position / kinds, open.len(), kind);
+            self.gpus[gpu].tasks[kind].phase = phase.max(earliest).min(1.0);
             self.set_period(gpu, kind, period, now);
         }
     }

@@ -53,6 +53,8 @@ const STABLE_AFTER: Duration = Duration::from_secs(5);
 const RESTART_DELAY: Duration = Duration::from_millis(250);
 /// Applies after more than three children in a row have ended early.
 const SLOW_RESTART_DELAY: Duration = Duration::from_secs(2);
+/// After this long, the source works as soon as one GPU does.
+const FIRST_STATES_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long the first sample waits for slow readings, once every GPU has a state.
 const FIRST_READINGS_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -352,7 +354,8 @@ impl Supervisor {
 
     /// The outcome to report for the source. `None` while it is not known.
     pub fn take_report(&mut self, now: Instant) -> Option<SourceReport> {
-        if self.start == Start::States {
+        let is_waiting_for_states = self.start == Start::States;
+        if is_waiting_for_states && now < self.main_started + FIRST_STATES_TIMEOUT {
             return None;
         }
         let gpus = self.registry.gpus();
@@ -374,7 +377,7 @@ impl Supervisor {
             (true, false) => diagnosis::all_down(&self.registry).or(self.problem.clone()),
             (false, _) => self.problem.clone(),
         };
-        problem.map(SourceReport::Failing)
+        (problem.filter(|_| !is_waiting_for_states)).map(SourceReport::Failing)
     }
 
     fn pause(&mut self, state: &GpuState, problem: SourceProblem, until: Instant) {

@@ -82,6 +82,19 @@ fn a_reading_is_back_to_its_period_on_every_gpu_once_one_finds_it_fast_again() {
 }
 
 #[test]
+fn under_one_lock_a_slow_reading_is_met_on_two_gpus_and_presumed_for_the_rest() {
+    let mut node = Simulation::running();
+    node.has_one_lock = true;
+    node.latency = slow_kind(ReadingKind::PerformanceState, 30.0);
+    let seen = node.run_for(200.0);
+    let slow = seen
+        .reads
+        .iter()
+        .filter(|it| it.1 == ReadingKind::PerformanceState);
+    assert_eq!(Vec::from_iter(slow.map(|it| it.0)), [0, 1]);
+}
+
+#[test]
 fn slow_field_calls_are_learnt_once_for_all_their_readings() {
     for (has_one_lock, slow_gpu) in [(false, None), (true, None), (false, Some(3))] {
         let mut node = Simulation::running();
