@@ -94,9 +94,9 @@ def start_nginx(stack: ExitStack, folder: Path) -> None:
     wait_until("nginx", lambda: request(NGINX, "/metrics")[0] == 200)
 
 
-def cold_scrape_millis(port: int) -> float:
+def cold_scrape_millis(port: int, pause_seconds: float = 0.6) -> float:
     """The pause lets the agent's last scrape expire."""
-    time.sleep(0.6)
+    time.sleep(pause_seconds)
     started = time.perf_counter()
     status, body = request(port, "/metrics", gzip=True)
     millis = (time.perf_counter() - started) * 1e3
@@ -192,7 +192,9 @@ def per_series(
         agent.push_pools(f"pytorch-rank{job}-pid4242-9f3a1c07", devices=8)
     shown = b"\nvramscope_process_gpu_memory_bytes{"
     wait_until("every process", lambda: request(AGENT, "/metrics")[1].count(shown) == processes)
-    millis, memory = statistics.median(cold_scrape_millis(AGENT) for _ in range(15)), agent.pss_mib()
+    # The agent keeps a very large exposition for a whole second.
+    millis = statistics.median(cold_scrape_millis(AGENT, pause_seconds=1.1) for _ in range(15))
+    memory = agent.pss_mib()
     series = count_series(request(AGENT, "/metrics")[1])
     measured = (
         f"{series} series, {millis:.0f} ms a scrape, {memory:.0f} MiB (peak {agent.peak_rss_mib():.0f})"

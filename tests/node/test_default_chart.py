@@ -14,6 +14,8 @@ def agent(guest, kubelet):
     pod = Pod(guest, "vramscope", "agent", chart_pod())
     yield pod.as_agent()
     assert pod.container()["restartCount"] == 0
+    # The pods' leaks and the emulation have starved the agent at times.
+    assert not pod.as_agent().events({"vramscope.gpu.state": "down"})
     pod.remove()
 
 

@@ -74,7 +74,7 @@ impl Costs {
         let former = self.costs[gpu][kind];
         let was_slow = run.longest_call > OVERDUE;
         let mut confirmed = former.took.max(former.estimate).max(run.peer_took);
-        if was_slow {
+        if was_slow && !former.was_slow {
             confirmed = confirmed.max(self.presume(gpu, kind, run));
         }
         if run.calls > 0 {
