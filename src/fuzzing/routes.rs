@@ -44,6 +44,7 @@ impl UnservedRoutes {
         }
         let events = EventSink::start(&otlp, Path::new(""), 0)?;
         let (sources, _) = Sources::start(&SourceConfig {
+            skipped: Default::default(),
             interval: LIMITS.ttl,
             nvml_library: PathBuf::new(),
             procfs: nowhere(),
