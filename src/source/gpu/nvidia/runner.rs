@@ -41,7 +41,7 @@ struct NvmlSource {
     control: UnixStream,
 }
 
-/// The source's first report comes once every GPU has a state, or the driver has timed out.
+/// The source's first report comes once every GPU has a state, or after 2 s once one GPU works.
 pub(in crate::source) fn start(context: &SourceContext) -> io::Result<Arc<dyn Source>> {
     let interval = context.config.interval;
     let (control, requests) = UnixStream::pair()?;

@@ -1,8 +1,8 @@
 //! Learns what each reading costs on each GPU.
 //!
 //! One long run may be a stall of the whole driver or of the host, so it counts only as far as
-//! another agrees. Once two do, the cost is *presumed* for the like readings that have not met it
-//! yet, because each of those would otherwise hold up the driver once more.
+//! another agrees. Once two do, the cost is *presumed* for the readings that make the same
+//! call, because each of those would otherwise hold up the driver once more.
 
 use std::time::{Duration, Instant};
 
@@ -99,8 +99,10 @@ impl Costs {
         };
     }
 
-    fn reads_fields(&self, kind: usize) -> bool {
-        self.specs[kind].exclusive == Some(ExclusiveCall::Fields)
+    /// Whether two kinds are the same, or both read fields and so make the same call.
+    fn share_a_call(&self, kind: usize, other: usize) -> bool {
+        let reads_fields = |kind: usize| self.specs[kind].exclusive == Some(ExclusiveCall::Fields);
+        other == kind || reads_fields(kind) && reads_fields(other)
     }
 
     /// Spreads a slow run's cost to the other GPUs if one of them agrees, and to the other readings
@@ -110,8 +112,9 @@ impl Costs {
         if self.specs[kind].urgency == Urgency::Essential {
             return Duration::ZERO;
         }
-        let is_like = |other| other == kind || self.reads_fields(kind) && self.reads_fields(other);
-        let like: Vec<_> = (0..self.specs.len()).filter(|&it| is_like(it)).collect();
+        let like: Vec<_> = (0..self.specs.len())
+            .filter(|&it| self.share_a_call(kind, it))
+            .collect();
         let on_all_gpus = like.iter().any(|&it| self.is_slow_elsewhere(gpu, it));
         let gpus = if on_all_gpus {
             0..self.costs.len()
@@ -143,13 +146,13 @@ impl Costs {
         run.took
     }
 
-    /// A reading has turned out fast, so the like ones need not wait for their own turn.
+    /// A reading has turned out fast, so those that make the same call need not wait for their own turn.
     fn forget(&mut self, kind: usize, former: Cost, took: Duration) {
         for other in 0..self.specs.len() {
-            let is_field_too = self.reads_fields(kind) && self.reads_fields(other);
+            let shares_a_call = self.share_a_call(kind, other);
             for cost in self.costs.iter_mut().map(|costs| &mut costs[other]) {
                 let is_like = match cost.is_presumed {
-                    true => other == kind || is_field_too,
+                    true => shares_a_call,
                     false => {
                         other == kind && !former.is_presumed && cost.estimate <= 2 * former.estimate
                     }

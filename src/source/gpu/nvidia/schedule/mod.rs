@@ -38,9 +38,12 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 const RECOUNT_INTERVAL: Duration = Duration::from_secs(3);
 /// A GPU is reported once all its readings have been tried, or this long after it was opened.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(2);
-/// Unplanned calls that are repeated wait this many times as long as they took.
-const UNPLANNED_PAUSE: u32 = 20;
-const COUNT_PAUSE: u32 = 1000;
+/// Opening a failed GPU and counting the GPUs are outside the budget. Before either is repeated, it
+/// waits this many times as long as it took.
+const REOPEN_PAUSE_FACTOR: u32 = 20;
+const RECOUNT_PAUSE_FACTOR: u32 = 1000;
+/// After a reading that took longer, the periods are planned at once and not when the round ends.
+const REPLAN_AFTER_RUN: Duration = Duration::from_millis(5);
 const MAX_READS_PER_GPU: usize = 3;
 /// How long an exclusive job holds up the others.
 const MAX_EXCLUSIVE_WAIT: Duration = Duration::from_secs(30);
@@ -237,7 +240,7 @@ impl Scheduler {
             (false, _) if is_essential => (0, None),
             (false, true) => (1, None),
             (false, false) => (2, None),
-            // A second GPU that is slow too says more than a second run on the first.
+            // A GPU that was slow itself goes last, because a slow run on another confirms the cost for all.
             (true, true) => (
                 3,
                 self.timetable.costs.get(gpu, kind).was_slow.then_some(due),
@@ -262,14 +265,7 @@ impl Scheduler {
         let spec = self.timetable.spec(kind);
         let is_essential = spec.urgency == Urgency::Essential;
         let mut reads_of_gpu = 0;
-        for running in self.watch.running() {
-            let Job::Read {
-                gpu: other_gpu,
-                kind: other_kind,
-            } = running.job
-            else {
-                continue;
-            };
+        for (other_gpu, other_kind, running) in self.watch.readings() {
             let other_call = self.timetable.spec(other_kind).exclusive;
             let is_exclusive = spec.exclusive.is_some() && other_call.is_some();
             // The same call to the same GPU would only get stuck too.
@@ -327,7 +323,7 @@ impl Scheduler {
         let took = now - running.began;
         match (running.job, outcome.failure) {
             (Job::CountGpus, _) => {
-                let pause = RECOUNT_INTERVAL.max(took.min(OVERDUE) * COUNT_PAUSE);
+                let pause = RECOUNT_INTERVAL.max(took.min(OVERDUE) * RECOUNT_PAUSE_FACTOR);
                 let tick = self.timetable.tick_at(now + pause);
                 self.count_at = self.timetable.start_of(tick);
             }
@@ -338,7 +334,7 @@ impl Scheduler {
                 }
                 self.watch.fail(gpu, error);
                 self.timetable.close(gpu);
-                let pause = took.min(OVERDUE) * UNPLANNED_PAUSE;
+                let pause = took.min(OVERDUE) * REOPEN_PAUSE_FACTOR;
                 self.gpus[gpu].open_at = now + pause.max(self.interval.min(RETRY_INTERVAL));
             }
             (Job::Open(gpu), None) if !self.gpus[gpu].is_asleep => {
@@ -378,7 +374,7 @@ impl Scheduler {
             Some(FollowUp::Rest(pause)) => self.timetable.rest(gpu, now, now + pause),
             None => {}
         }
-        if run.took > QUEUE_LIFETIME / 4 {
+        if run.took > REPLAN_AFTER_RUN {
             self.timetable.plan_if_needed(now);
             self.settle(now);
         }
@@ -462,8 +458,8 @@ impl Scheduler {
 
     /// The running readings of this kind.
     fn peers(&self, kind: usize) -> impl Iterator<Item = &RunningJob> {
-        (self.watch.running())
-            .filter(move |it| matches!(it.job, Job::Read { kind: own, .. } if own == kind))
+        (self.watch.readings())
+            .filter_map(move |(_, own, running)| (own == kind).then_some(running))
     }
 
     /// Whether this running reading is exclusive, and overlaps with another that is.
@@ -475,9 +471,10 @@ impl Scheduler {
     }
 
     fn running_exclusive(&self) -> impl Iterator<Item = Job> {
-        self.watch.running().map(|it| it.job).filter(|job| {
-            matches!(*job, Job::Read { kind, .. } if self.timetable.spec(kind).exclusive.is_some())
-        })
+        let readings = self.watch.readings();
+        let exclusive =
+            readings.filter(|&(_, kind, _)| self.timetable.spec(kind).exclusive.is_some());
+        exclusive.map(|(_, _, running)| running.job)
     }
 
     pub fn running_pings(&self, gpu: usize) -> usize {
@@ -496,11 +493,9 @@ impl Scheduler {
     }
 
     pub fn has_stuck_reading(&self, gpu: usize, now: Instant) -> bool {
-        self.watch.running().any(|running| match running.job {
-            Job::Read { gpu: own, kind } if own == gpu => {
-                now > running.began + STUCK_AFTER + 2 * self.timetable.costs.get(gpu, kind).estimate
-            }
-            _ => false,
+        self.watch.readings().any(|(own, kind, running)| {
+            let expected = self.timetable.costs.get(own, kind).estimate;
+            own == gpu && now > running.began + STUCK_AFTER + 2 * expected
         })
     }
 
@@ -509,13 +504,8 @@ impl Scheduler {
     }
 
     pub fn silence(&self, now: Instant) -> Option<Silence> {
-        let expected = self
-            .watch
-            .running()
-            .filter_map(|running| match running.job {
-                Job::Read { gpu, kind } => Some(self.timetable.costs.get(gpu, kind).estimate),
-                _ => None,
-            });
+        let readings = self.watch.readings();
+        let expected = readings.map(|(gpu, kind, _)| self.timetable.costs.get(gpu, kind).estimate);
         self.watch.silence(expected.max().unwrap_or_default(), now)
     }
 

@@ -135,6 +135,14 @@ impl Watch {
         self.running.iter()
     }
 
+    /// The running jobs that take a reading, each after its GPU and its kind.
+    pub fn readings(&self) -> impl Iterator<Item = (usize, usize, &RunningJob)> {
+        self.running().filter_map(|running| match running.job {
+            Job::Read { gpu, kind } => Some((gpu, kind, running)),
+            _ => None,
+        })
+    }
+
     pub fn is_running(&self, job: Job) -> bool {
         self.running().any(|it| it.job == job)
     }

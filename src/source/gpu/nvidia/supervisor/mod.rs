@@ -265,7 +265,7 @@ impl Supervisor {
         pause
     }
 
-    /// Whether the latest main child was killed because the whole driver was blocked.
+    /// Whether the whole driver was blocked, and no GPU has answered since.
     pub fn is_silent(&self) -> bool {
         self.problem == Some(diagnosis::silent(&Silence::Blocked))
     }
