@@ -5,6 +5,7 @@ pub(crate) mod event;
 pub(crate) mod fault;
 pub(crate) mod gpu;
 pub(crate) mod health;
+pub(crate) mod history;
 pub(crate) mod host;
 pub(crate) mod job;
 pub(crate) mod node;

@@ -73,10 +73,21 @@ pub(crate) struct ProcessInfo {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Workloads {
     pub allocations: Arc<[GpuAllocation]>,
+    /// The jobs in the job-mapping folder, as far as it says more than their ids.
+    pub slurm_jobs: Arc<[SlurmJob]>,
     /// No workload is listed twice, or inside another.
     pub host_use: Arc<[(Workload, HostUse)]>,
     /// No kill is counted twice. A workload stays listed for a while after its last kill.
     pub oom_kills: Arc<[(Workload, KillCount)]>,
+}
+
+/// Whom a Slurm job is charged to.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct SlurmJob {
+    /// As in [`Workload::slurm_job_id`].
+    pub id: String,
+    pub user: Option<String>,
+    pub account: Option<String>,
 }
 
 /// A workload's OOM kills, over all restarts of its container.
