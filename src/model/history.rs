@@ -5,6 +5,9 @@ use chrono::{DateTime, Utc};
 use super::gpu::GpuId;
 use super::workload::ProcessInfo;
 
+/// How many of a GPU's processes each sample lists.
+pub(crate) const LARGEST_KEPT: usize = 4;
+
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct GpuHistory {
     pub id: GpuId,

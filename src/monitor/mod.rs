@@ -9,6 +9,7 @@ pub(crate) mod health;
 mod jobs;
 mod ooms;
 mod records;
+mod samples;
 mod shared;
 mod unreported;
 mod wakeup;
@@ -29,6 +30,7 @@ impl Monitor {
     ) -> io::Result<()> {
         faults::start(self.clone(), observations)?;
         health::start(self.clone(), config.interval)?;
+        samples::start(self.clone(), config.interval)?;
         unreported::start(self.clone(), config)?;
         ended_processes::start(self.clone(), config)?;
         ended_workloads::start(self.clone(), config)

@@ -2,6 +2,7 @@
 
 pub(crate) mod faults;
 pub(crate) mod health;
+pub(crate) mod history;
 pub(crate) mod jobs;
 pub(crate) mod node;
 pub(crate) mod oom_counts;

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use strum::VariantNames;
 
 use super::faults::FaultHistory;
+use super::history::History;
 use super::oom_counts::OomCounter;
 use super::pushed::{IngestLimits, PushedRecords};
 use super::reports::ReportCounter;
@@ -21,6 +22,7 @@ const MAX_NODE_AGE: Duration = Duration::from_millis(500);
 pub(crate) struct NodeState {
     pub pushed: Mutex<PushedRecords>,
     pub faults: Mutex<FaultHistory>,
+    pub history: Mutex<History>,
     pub ooms: Mutex<OomCounter>,
     pub reports: Mutex<ReportCounter>,
     ingest: Mutex<IngestCounts>,
@@ -50,6 +52,7 @@ impl NodeState {
         Self {
             pushed: Mutex::new(PushedRecords::new(limits, now)),
             faults: Mutex::default(),
+            history: Mutex::new(History::new(now)),
             ooms: Mutex::default(),
             reports: Mutex::default(),
             ingest: Mutex::new(ingest),

@@ -3,6 +3,7 @@
 pub(crate) mod advice;
 pub(crate) mod conclusion;
 pub(crate) mod health;
+pub(crate) mod history;
 pub(crate) mod html;
 pub(crate) mod input;
 pub(crate) mod job;

@@ -100,6 +100,16 @@ impl Gpu {
         self.process_list.as_ref().map_or(&[], |list| &list.largest)
     }
 
+    /// As [`Self::processes`], but `None` unless the list is current and lacks only the smallest.
+    pub fn all_processes(&self) -> Option<&[GpuProcess]> {
+        let list = self.process_list.as_ref()?;
+        (!list.partial && !list.postponed).then_some(&list.largest)
+    }
+
+    pub fn utilization(&self) -> Option<f64> {
+        self.readings.as_ref()?.utilization.general
+    }
+
     pub fn mig_instances(&self) -> &[MigInstance] {
         self.mig.as_ref().map_or(&[], |mig| &mig.instances)
     }

@@ -2,6 +2,7 @@
 
 mod bodies;
 mod health;
+mod queries;
 
 use std::sync::Arc;
 use std::{io, net, os, thread};
@@ -159,18 +160,22 @@ impl IngestServer {
             {
                 return Err(Refusal::Unauthorized);
             }
+            if let Some(answer) = queries::answer(&self.monitor, owner, &head) {
+                return answer;
+            }
             match HealthRoute::at(&head.method, head.uri.path()) {
                 Some(HealthRoute::Verdict) => {
-                    return Ok((StatusCode::OK, health::verdict(&self.monitor)));
+                    return Ok(json_response(
+                        StatusCode::OK,
+                        &health::verdict(&self.monitor),
+                    ));
                 }
                 Some(HealthRoute::Clear) => {
                     health::authorize(&self.monitor, owner, peer.pid)?;
                     let (bytes, _permit) = self.bodies.read(&mut body, owner.user_key()).await?;
                     activity.request_received();
-                    return Ok((
-                        StatusCode::OK,
-                        health::clear(self.monitor.clone(), &bytes).await?,
-                    ));
+                    let reply = health::clear(self.monitor.clone(), &bytes).await?;
+                    return Ok(json_response(StatusCode::OK, &reply));
                 }
                 None => {}
             }
@@ -189,10 +194,10 @@ impl IngestServer {
                 .monitor
                 .accept(route, origin, stated_pid, bytes)
                 .await?;
-            Ok((StatusCode::ACCEPTED, reply))
+            Ok(json_response(StatusCode::ACCEPTED, &reply))
         };
         match outcome.await {
-            Ok((status, reply)) => json_response(status, &reply),
+            Ok(response) => response,
             Err(refusal) => {
                 self.monitor.state.count_refused(&refusal);
                 tokio::spawn(bodies::discard(body));
