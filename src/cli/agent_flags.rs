@@ -102,6 +102,9 @@ pub(super) struct AgentFlags {
     /// The kubelet's pod-resources socket; empty for off
     #[arg(long = "kubelet.socket", env = "VRAMSCOPE_KUBELET_SOCKET", value_name = "PATH", default_value = "/var/lib/kubelet/pod-resources/kubelet.sock", value_parser = path())]
     kubelet_socket: PathBuf,
+    /// The folder in which Slurm's prolog lists the jobs that hold each GPU, as for dcgm-exporter
+    #[arg(long = "slurm.job-mapping-dir", env = "VRAMSCOPE_SLURM_JOB_MAPPING_DIR", value_name = "FOLDER", value_parser = path())]
+    job_mapping: Option<PathBuf>,
 
     #[command(flatten)]
     health: HealthFlags,
@@ -137,6 +140,7 @@ impl AgentFlags {
                 pod_logs: self.pod_logs,
                 container_logs: self.container_logs,
                 kubelet_socket: self.kubelet_socket,
+                job_mapping: self.job_mapping.unwrap_or_default(),
             },
             web_address: self.web_address,
             web_config: given(self.web_config)

@@ -213,7 +213,8 @@ pub fn cgroup_paths(input: &[u8]) {
             assert!(id.len() == 64 && is_hex(id) && text.contains(id));
         }
         if let Some(id) = &owner.slurm_job_id {
-            assert!(id.parse::<u64>().is_ok() && text.contains(&format!("job_{id}")));
+            let is_number = id.parse::<u64>().is_ok() && text.contains(&format!("job_{id}"));
+            assert!(is_number || (id.len() == 14 && id.starts_with('s') && text.contains(id)));
         }
     }
 }

@@ -54,6 +54,7 @@ impl UnservedRoutes {
             pod_logs: PathBuf::new(),
             container_logs: PathBuf::new(),
             kubelet_socket: PathBuf::new(),
+            job_mapping: PathBuf::new(),
         };
         let (sources, _) = Sources::start(&config)?;
         let health = HealthTracker::new(&Default::default(), &config, Default::default());

@@ -9,12 +9,13 @@ use strum::IntoEnumIterator;
 use super::gpu::Vendor;
 
 /// The name and the purpose of each source that is not a GPU vendor's.
-const OTHER_SOURCES: [(&str, &str); 6] = [
+const OTHER_SOURCES: [(&str, &str); 7] = [
     ("host", "host memory and swap"),
     ("vmstat", "paging and OOM-kill counters"),
     ("psi", "pressure stalls"),
     ("kmsg", "Xids and OOM kills from the kernel log"),
     ("kubelet", "which pods hold which GPUs"),
+    ("jobmap", "which Slurm jobs hold which GPUs"),
     ("cgroups", "host memory of GPU workloads"),
 ];
 

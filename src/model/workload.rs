@@ -98,14 +98,14 @@ pub(crate) struct KillCount {
     pub last: Option<DateTime<Utc>>,
 }
 
-/// The kubelet has given a device to a container.
+/// The kubelet has given a device to a container, or Slurm to a job.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct GpuAllocation {
     pub workload: Workload,
     pub device: DeviceName,
 }
 
-/// A GPU or a MIG instance, as the kubelet's id identifies it.
+/// A GPU or a MIG instance, as the kubelet's id or the job mapping identifies it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum DeviceName {
     Gpu(GpuName, Option<InstanceName>),

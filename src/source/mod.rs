@@ -31,6 +31,7 @@ pub(crate) struct SourceConfig {
     pub pod_logs: PathBuf,
     pub container_logs: PathBuf,
     pub kubelet_socket: PathBuf,
+    pub job_mapping: PathBuf,
 }
 
 /// Changes with each boot of the kernel.

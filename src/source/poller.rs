@@ -43,6 +43,16 @@ impl<T: Clone + Send + 'static> Poller<T> {
     pub fn start(
         name: &'static str,
         interval: Duration,
+        read: impl FnMut(&StatusTracker) -> Result<T, SourceProblem> + Send + 'static,
+    ) -> io::Result<Self> {
+        Self::start_with_retry(name, interval, interval.max(ABSENT_RETRY), read)
+    }
+
+    /// `absent_retry` is the time between reads while the machine lacks what is read.
+    pub fn start_with_retry(
+        name: &'static str,
+        interval: Duration,
+        absent_retry: Duration,
         mut read: impl FnMut(&StatusTracker) -> Result<T, SourceProblem> + Send + 'static,
     ) -> io::Result<Self> {
         let poller = Self {
@@ -57,7 +67,7 @@ impl<T: Clone + Send + 'static> Poller<T> {
                 let started = Instant::now();
                 let result = read(&tracker);
                 let pause = match &result {
-                    Err(problem) if problem.absent => interval.max(ABSENT_RETRY),
+                    Err(problem) if problem.absent => absent_retry,
                     _ => interval,
                 };
                 let problem = result.as_ref().err().cloned();

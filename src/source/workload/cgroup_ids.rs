@@ -8,6 +8,7 @@ pub(crate) struct CgroupIds {
     pub container_id: Option<String>,
     /// True also for a container of a Kubernetes runtime whose pod the path does not show.
     pub in_kubernetes: bool,
+    /// A number or a SLUID.
     pub slurm_job_id: Option<String>,
 }
 
@@ -90,13 +91,22 @@ fn container_id(segment: &str) -> Option<(&str, bool)> {
     })
 }
 
-/// Slurm 26.05 names the folder after a SLUID by default, which holds no job number.
+/// An `s` and 13 digits of Crockford's base 32, as Slurm prints them.
+pub(super) fn is_sluid(text: &str) -> bool {
+    let is_digit = |byte| b"0123456789ABCDEFGHJKMNPQRSTVWXYZ".contains(&byte);
+    (text.strip_prefix('s')).is_some_and(|rest| rest.len() == 13 && rest.bytes().all(is_digit))
+}
+
+/// The job's number, or its SLUID, after which Slurm 26.05 names the folder by default.
 fn slurm_job_id<'a>(parent: &str, segment: &'a str) -> Option<&'a str> {
     let is_number = |text: &&str| {
         (1..=10).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit())
     };
-    let under_slurm = parent.ends_with("slurmstepd.scope")
-        || parent.strip_prefix("uid_").filter(is_number).is_some();
+    let in_scope = parent.ends_with("slurmstepd.scope");
+    if in_scope && is_sluid(segment) {
+        return Some(segment);
+    }
+    let under_slurm = in_scope || parent.strip_prefix("uid_").filter(is_number).is_some();
     (segment.strip_prefix("job_")).filter(|id| under_slurm && is_number(id))
 }
 
@@ -206,7 +216,9 @@ mod tests {
             "",
             "/",
             "/user.slice/user-1000.slice/session-3.scope",
-            "/system.slice/slurmstepd.scope/s5K1KKYAYG5D00/step_0/user/task_0",
+            "/system.slice/slurmstepd.scope/system",
+            "/system.slice/slurmstepd.scope/s5K1KKYAYG5D0/step_0",
+            "/system.slice/s5K1KKYAYG5D00/step_0",
             "/system.slice/slurmstepd.scope/job_/step_0",
             "/batch/job_4711",
             "/system.slice/tripodUID",

@@ -28,6 +28,8 @@ pub(super) struct CgroupReader {
     processes: Arc<Processes>,
     /// When each workload was last seen with a GPU.
     wanted: BTreeMap<Workload, Instant>,
+    /// Those that had to have a cgroup at the last read.
+    expected: BTreeSet<Workload>,
     followed: cgroup_tree::CgroupIndex,
     kills: Arc<KillWatcher>,
     next_search: Instant,
@@ -41,6 +43,7 @@ impl CgroupReader {
             mount: cgroup_files::mount(&context.config),
             processes: context.processes.clone(),
             wanted: BTreeMap::new(),
+            expected: BTreeSet::new(),
             followed: BTreeMap::new(),
             kills,
             next_search: Instant::now(),
@@ -50,9 +53,22 @@ impl CgroupReader {
     }
 
     /// Returns these workloads' host memory and OOM kills. The caller adds the allocations.
-    pub fn read(&mut self, with_gpus: BTreeSet<Workload>) -> Result<Workloads, SourceProblem> {
+    ///
+    /// The Slurm jobs that hold GPUs come apart from the others, since a job may have no cgroup until
+    /// it runs a step.
+    pub fn read(
+        &mut self,
+        mut with_gpus: BTreeSet<Workload>,
+        slurm_jobs: impl Iterator<Item = Workload>,
+    ) -> Result<Workloads, SourceProblem> {
         let hierarchy = Hierarchy::at(&self.mount);
         self.check_mount(&hierarchy)?;
+        with_gpus.remove(&Workload::default());
+        if (with_gpus.difference(&self.expected)).any(|it| !self.followed.contains_key(it)) {
+            self.search_soon();
+        }
+        self.expected = with_gpus.clone();
+        with_gpus.extend(slurm_jobs);
         self.update_wanted(with_gpus);
         if self.wanted.is_empty() {
             self.followed.clear();
@@ -83,7 +99,7 @@ impl CgroupReader {
 
     /// Reports that no workload's cgroup was found, as when only part of the tree is mounted.
     pub fn check_found_any(&self) -> Option<SourceProblem> {
-        (self.followed.is_empty() && !self.wanted.is_empty()).then(|| {
+        (self.followed.is_empty() && !self.expected.is_empty()).then(|| {
             let mount = self.mount.display();
             SourceProblem::failed(format!("no GPU workload's cgroup is under {mount}"))
                 .remedy(REMEDY)
@@ -109,10 +125,9 @@ impl CgroupReader {
         Ok(())
     }
 
-    fn update_wanted(&mut self, mut with_gpus: BTreeSet<Workload>) {
+    fn update_wanted(&mut self, with_gpus: BTreeSet<Workload>) {
         let now = Instant::now();
         let mut changed = false;
-        with_gpus.remove(&Workload::default());
         // A pod that was listed because its container had no name yet is dropped once it has one.
         let pods: BTreeSet<Workload> = with_gpus.iter().map(Workload::without_container).collect();
         self.wanted.retain(|workload, seen| {

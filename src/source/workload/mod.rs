@@ -13,6 +13,7 @@ mod names;
 mod pod_resources;
 pub(super) mod processes;
 pub(crate) mod sender;
+mod slurm;
 mod source;
 
 pub(crate) use endings::Endings;

@@ -46,10 +46,7 @@ impl PodNames {
             container_id: ids.container_id.clone().filter(|_| !ids.in_kubernetes),
             ..Workload::default()
         };
-        Workload {
-            slurm_job_id: ids.slurm_job_id.clone(),
-            ..named.unwrap_or_else(unnamed)
-        }
+        named.unwrap_or_else(unnamed)
     }
 }
 

@@ -1,4 +1,4 @@
-//! A process's name and workload. Its command line and its environment are never read.
+//! A process's name and workload. Its command line and its environment are not read.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,6 +11,7 @@ use procfs::process::{Stat, StatFlags};
 
 use super::cgroup_ids::{self, CgroupIds};
 use super::names::{FileVersion, PodNames};
+use super::slurm::JobNumbers;
 use crate::model::text::one_line;
 use crate::model::workload::{ProcessInfo, Workload};
 use crate::source::{SourceConfig, files};
@@ -37,6 +38,7 @@ pub(crate) struct Processes {
     has_agent_pids: bool,
     cache: Mutex<ProcCache>,
     names: Mutex<PodNames>,
+    pub(super) job_numbers: JobNumbers,
 }
 
 impl Processes {
@@ -54,6 +56,7 @@ impl Processes {
             has_agent_pids: !in_own_namespace || (!has_host_pids && shows_own_pid),
             cache: Mutex::default(),
             names: Mutex::new(PodNames::new(&config.pod_logs, &config.container_logs)),
+            job_numbers: JobNumbers::new(config),
         }
     }
 
@@ -84,7 +87,11 @@ impl Processes {
     }
 
     pub(super) fn workload_of(&self, ids: &CgroupIds) -> Workload {
-        self.names.locked().workload(ids)
+        let slurm_job_id = (ids.slurm_job_id.as_deref()).map(|id| self.job_numbers.job_id(id));
+        Workload {
+            slurm_job_id,
+            ..self.names.locked().workload(ids)
+        }
     }
 
     /// For a pid in the host's namespace.

@@ -260,7 +260,7 @@ fn doctor_says_why_a_slurm_job_has_no_id() {
     for (cgroup, is_untraced) in [
         ("slurmd.service", true),
         ("slurmstepd.scope/system", true),
-        ("slurmstepd.scope/s5K1KKYAYG5D00/step_0/user/task_0", true),
+        ("slurmstepd.scope/s5K1KKYAYG5D00/step_0/user/task_0", false),
         ("slurmstepd.scope/job_4711/step_0/user/task_0", false),
         ("ollama.service", false),
     ] {

@@ -2,8 +2,10 @@
 
 mod allocations;
 mod cgroups;
+mod job_mapping;
 mod kills;
 mod kubelet;
 pub mod node;
 mod processes;
 mod pushed;
+mod sluids;
