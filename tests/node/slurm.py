@@ -25,11 +25,12 @@ def stop_slurm(guest: Guest) -> None:
     )
 
 
-def submit(guest: Guest, name: str, launcher: str = "") -> tuple[Training, str]:
+def submit(guest: Guest, name: str, launcher: str = "", options: str = "") -> tuple[Training, str]:
     """A batch job that calls the training behind `launcher`, and the job's id."""
     training = Training(guest, name)
     script = f"#!/bin/bash\nexport PYTHONPATH=/opt/test/frameworks\n{launcher} {' '.join(training.command)}\n"
-    return training, guest.run("cd ~alice; sudo -u alice sbatch --parsable --mem=100", script).strip()
+    command = f"cd ~alice; sudo -u alice sbatch --parsable --mem=100 {options}"
+    return training, guest.run(command, script).strip()
 
 
 def await_end(guest: Guest, job: str) -> None:

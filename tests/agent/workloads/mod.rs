@@ -7,5 +7,6 @@ mod kills;
 mod kubelet;
 pub mod node;
 mod processes;
+mod prolog;
 mod pushed;
 mod sluids;
