@@ -6,6 +6,7 @@ mod clear;
 mod copy_binary;
 mod dcgm_flags;
 mod doctor;
+mod events;
 mod explain;
 mod failure;
 mod flags;
@@ -52,6 +53,8 @@ enum Command {
     Check(check::Args),
     /// End health problems by hand (as root)
     Clear(clear::Args),
+    /// List the node's latest events: faults, failed jobs and reports
+    Events(events::Args),
     /// Send a debugging report, or a sanitizer's or debugger's log, to the agent
     Report(report::Args),
     /// Run a job with its allocator watched
@@ -107,6 +110,7 @@ fn dispatch(mut args: Vec<OsString>) -> Result<ExitCode, Failure> {
         Command::Doctor(flags) => doctor::run(flags),
         Command::Check(args) => check::run(args),
         Command::Clear(args) => clear::run(args),
+        Command::Events(args) => events::run(args),
         Command::Report(args) => report::run(args),
         Command::Run(args) => run::run(args),
         Command::Explain(args) => explain::run(args),

@@ -6,4 +6,5 @@ pub(crate) mod job;
 pub(crate) mod oom;
 pub(crate) mod oom_kill;
 pub(crate) mod other_fault;
+pub(crate) mod public;
 pub(crate) mod report;

@@ -2,7 +2,7 @@
 
 use std::future::ready;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use tokio::runtime::Runtime;
@@ -43,7 +43,7 @@ impl UnservedRoutes {
         if otlp.sends_logs() {
             return Err(io::Error::other("unset the OTEL_* variables"));
         }
-        let events = EventSink::start(&otlp, Path::new(""), 0)?;
+        let events = EventSink::start(&otlp, &nowhere(), 0)?;
         let config = SourceConfig {
             skipped: Default::default(),
             interval: LIMITS.ttl,

@@ -1,10 +1,15 @@
 //! An event, which is exported as an OTLP log record or as a line of JSON.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::gpu::GpuId;
+use super::oom::Verdict;
 use super::text;
+use super::workload::Workload;
 
 const MAX_BODY_BYTES: usize = 1024;
 
@@ -135,5 +140,78 @@ impl Event {
     ) -> Self {
         let add = |event: Self, (key, value)| event.with(key, value);
         attributes.into_iter().fold(self, add)
+    }
+}
+
+/// An event with its uid. As JSON it is a line of standard output.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct EventRecord {
+    pub event_name: Cow<'static, str>,
+    pub time: DateTime<Utc>,
+    pub severity: Severity,
+    pub body: String,
+    pub attributes: BTreeMap<Cow<'static, str>, Value>,
+}
+
+impl EventRecord {
+    pub fn text(&self, attribute: &str) -> Option<&str> {
+        match self.attributes.get(attribute)? {
+            Value::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn integer(&self, attribute: &str) -> Option<i64> {
+        match self.attributes.get(attribute)? {
+            Value::Int(number) => Some(*number),
+            _ => None,
+        }
+    }
+
+    pub fn float(&self, attribute: &str) -> Option<f64> {
+        match self.attributes.get(attribute)? {
+            Value::Float(number) => Some(*number),
+            _ => None,
+        }
+    }
+
+    pub fn workload(&self) -> Workload {
+        let text = |attribute| self.text(attribute).map(str::to_owned);
+        Workload {
+            namespace: text("k8s.namespace.name"),
+            pod: text("k8s.pod.name"),
+            container: text("k8s.container.name"),
+            container_id: text("container.id"),
+            slurm_job_id: text("slurm.job.id"),
+        }
+    }
+}
+
+/// An event in short, for a list.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct EventSummary {
+    pub time: DateTime<Utc>,
+    /// Such as `vramscope.gpu.xid`.
+    pub name: String,
+    pub severity: Severity,
+    /// One line, without control characters.
+    pub summary: String,
+    pub hw_id: Option<GpuId>,
+    pub workload: Workload,
+    pub verdict: Option<Verdict>,
+}
+
+impl EventSummary {
+    /// The summary is the record's body, so it is no more public than the record.
+    pub fn of(record: &EventRecord) -> Self {
+        Self {
+            time: record.time,
+            name: record.event_name.to_string(),
+            severity: record.severity,
+            summary: text::one_line(&record.body, 2 * MAX_BODY_BYTES),
+            hw_id: record.text("hw.id").map(|id| id.to_owned().into()),
+            workload: record.workload(),
+            verdict: (record.text("vramscope.verdict")).map(|name| name.to_owned().into()),
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod delivery;
 pub(crate) mod event;
+pub(crate) mod event_list;
 pub(crate) mod fault;
 pub(crate) mod gpu;
 pub(crate) mod health;

@@ -13,13 +13,19 @@ use crate::model::workload::Workload;
 
 /// Such as `python exited with status 1 after 2m 5s`.
 pub(crate) fn describe_end(job: &JobExit) -> String {
-    let name = job.executable.as_deref().unwrap_or("the job");
-    let end = match (job.signal_name(), job.exit_code) {
-        (Some(signal), _) => format!("was ended by {signal}"),
-        (None, Some(code)) => format!("exited with status {code}"),
-        (None, None) => "vanished".to_owned(),
-    };
-    format!("{name} {end} after {}", duration(job.duration_seconds))
+    let (signal, code) = (job.signal_name(), job.exit_code.map(i64::from));
+    let end = how_it_ended(job.executable.as_deref(), signal.as_deref(), code);
+    format!("{end} after {}", duration(job.duration_seconds))
+}
+
+/// Such as `python exited with status 1`.
+pub(crate) fn how_it_ended(name: Option<&str>, signal: Option<&str>, code: Option<i64>) -> String {
+    let name = name.unwrap_or("the job");
+    match (signal, code) {
+        (Some(signal), _) => format!("{name} was ended by {signal}"),
+        (None, Some(code)) => format!("{name} exited with status {code}"),
+        (None, None) => format!("{name} vanished"),
+    }
 }
 
 pub(crate) fn verdict(cause: &Cause) -> JobVerdict {

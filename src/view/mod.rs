@@ -2,6 +2,7 @@
 
 pub(crate) mod advice;
 pub(crate) mod conclusion;
+pub(crate) mod events;
 pub(crate) mod health;
 pub(crate) mod history;
 pub(crate) mod html;

@@ -1,4 +1,5 @@
-//! Where events go: through the spool to OTLP, or to standard output.
+//! Where events go: through the spool to OTLP, or to standard output. The latest also
+//! stay in the store.
 
 mod error;
 mod forward;
@@ -9,6 +10,7 @@ mod requests;
 mod sender;
 mod spool;
 mod stdout;
+pub(crate) mod store;
 mod suspect;
 
 use std::io;
@@ -24,9 +26,11 @@ use self::requests::Requests;
 use self::sender::SenderId;
 use self::spool::{Spool, SpoolReader};
 use self::stdout::Stdout;
+use self::store::{Entry, EventStore};
 use super::otlp::{ExportThread, LogSender, OtlpConfig, json_lines};
 use crate::model::delivery::DeliveryCounts;
 use crate::model::event::{Event, EventName, Severity};
+use crate::model::event_list::Account;
 use crate::model::pushed::Owner;
 use crate::sync::Lock;
 
@@ -35,6 +39,7 @@ const SYNC_TIMEOUT: Duration = Duration::from_secs(20);
 const WAIT_BEFORE_A_VERDICT: Duration = Duration::from_millis(750);
 
 pub(crate) struct EventSink {
+    pub store: Arc<EventStore>,
     config: OtlpConfig,
     queue: Arc<EventQueue>,
     stdout: Arc<Stdout>,
@@ -62,6 +67,7 @@ impl EventSink {
             }
         };
         Ok(Self {
+            store: EventStore::start(state_dir)?,
             config: config.clone(),
             queue,
             stdout,
@@ -80,7 +86,9 @@ impl EventSink {
         if !matches!(event.name, EventName::GpuState | EventName::SourceState) {
             log::log!(level, "{}", event.body);
         }
-        self.queue.emit(event);
+        let line = json_lines([event]);
+        self.store.add(Entry::of_lines(&line, None));
+        self.queue.emit(line);
     }
 
     /// Accepts all of a producer's events or none. After `Ok` the producer need not resend them.
@@ -103,11 +111,15 @@ impl EventSink {
                 (stdout::BLOCKED_AFTER, Ok(()))
             }
         };
-        let reply = self.enqueue(sender, json_lines(events), IfUnavailable::Refuse);
-        match timeout(longest_wait, reply).await {
+        let lines = json_lines(events);
+        let entries = Entry::of_lines(&lines, Account::of(owner));
+        let reply = self.enqueue(sender, lines, IfUnavailable::Refuse);
+        let result = match timeout(longest_wait, reply).await {
             Ok(Ok(result)) => result,
             _ => if_late,
-        }
+        };
+        // Refused events come again under other uids, and would be listed twice.
+        result.map(|()| self.store.add(entries))
     }
 
     /// For events whose producer waits for a verdict. Those that cannot be kept are counted as
@@ -116,7 +128,9 @@ impl EventSink {
         if events.is_empty() {
             return true;
         }
-        let reply = self.enqueue(SenderId::of(owner), json_lines(events), IfUnavailable::Drop);
+        let lines = json_lines(events);
+        self.store.add(Entry::of_lines(&lines, Account::of(owner)));
+        let reply = self.enqueue(SenderId::of(owner), lines, IfUnavailable::Drop);
         !matches!(timeout(WAIT_BEFORE_A_VERDICT, reply).await, Ok(Ok(Err(_))))
     }
 
@@ -146,5 +160,6 @@ impl EventSink {
             forwarder.stop(deadline);
         }
         self.stdout.flush(deadline);
+        self.store.flush(deadline);
     }
 }

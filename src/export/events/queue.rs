@@ -9,9 +9,7 @@ use tokio::sync::oneshot;
 
 use super::error::Unavailable;
 use super::sender::SenderId;
-use crate::export::otlp::json_lines;
 use crate::model::delivery::{DropReason, EventCounts};
-use crate::model::event::Event;
 use crate::sync::Lock;
 
 /// Resolves once a producer's batch is written or refused.
@@ -129,10 +127,10 @@ impl EventQueue {
     }
 
     /// Queues one of the agent's own events. It counts as accepted even while the disk fails.
-    pub fn emit(&self, event: Event) {
+    pub fn emit(&self, line: Vec<u8>) {
         let batch = Batch {
             sender: SenderId::agent(),
-            lines: json_lines([event]).into(),
+            lines: line.into(),
             count: 1,
             written: 0,
             if_unavailable: IfUnavailable::Drop,

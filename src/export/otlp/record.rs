@@ -4,10 +4,10 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::model::event::{Event, Severity, Value};
+pub(crate) use crate::model::event::EventRecord;
+use crate::model::event::{Event, Value};
 
 pub(super) const UID: &str = "log.record.uid";
 /// Set on a record in which a value was truncated.
@@ -19,15 +19,6 @@ const MAX_ATTRIBUTES_BYTES: usize = 192 << 10;
 const MIN_VALUE_BYTES: usize = 1 << 10;
 /// The approximate encoded size of a number, or of the framing around a text.
 pub(super) const ITEM_BYTES: usize = 12;
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct EventRecord {
-    pub event_name: Cow<'static, str>,
-    pub time: DateTime<Utc>,
-    pub severity: Severity,
-    pub body: String,
-    pub attributes: BTreeMap<Cow<'static, str>, Value>,
-}
 
 impl From<Event> for EventRecord {
     fn from(event: Event) -> Self {
@@ -67,6 +58,27 @@ impl EventRecord {
         made.or(Some(self.time))
             .filter(is_representable)
             .unwrap_or(DateTime::UNIX_EPOCH)
+    }
+
+    /// Cuts each value to about `max_bytes`.
+    pub fn cut_values(&mut self, max_bytes: usize) {
+        let mut truncated = false;
+        for value in self.attributes.values_mut() {
+            if let Value::Text(text) = value {
+                // A text that was cut before keeps one marker, with the sum.
+                let (whole, cut_before) = split_cut_marker(text);
+                let (kept, cut) = whole.split_at(whole.floor_char_boundary(max_bytes));
+                if !cut.is_empty() {
+                    *text = kept.to_owned() + &cut_marker(cut_before.saturating_add(cut.len()));
+                    truncated = true;
+                }
+            } else {
+                truncated |= truncate(value, &mut { max_bytes });
+            }
+        }
+        if truncated {
+            self.attributes.insert(TRUNCATED.into(), true.into());
+        }
     }
 
     pub fn write_line(&self, lines: &mut Vec<u8>) {
@@ -142,7 +154,7 @@ pub(crate) fn json_lines(events: impl IntoIterator<Item = Event>) -> Vec<u8> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::event::EventName;
+    use crate::model::event::{EventName, Severity};
 
     fn event() -> Event {
         Event::new(EventName::GpuXid, DateTime::UNIX_EPOCH, Severity::Warn, "x")

@@ -1,6 +1,7 @@
 //! The ingest listeners. They have a thread of their own, so that no push delays a scrape.
 
 mod bodies;
+mod events;
 mod health;
 mod queries;
 
@@ -50,6 +51,8 @@ impl TcpIngest {
 struct IngestPeer {
     owner: Owner,
     pid: Option<u32>,
+    /// The peer is certainly in no pod or container other than that of `owner`.
+    is_placed: bool,
 }
 
 pub(crate) struct IngestServer {
@@ -118,7 +121,12 @@ impl IngestServer {
             peer: Peer::User(credentials.uid()),
             workload: workload.unwrap_or_default(),
         };
-        IngestPeer { owner, pid }
+        let is_placed = pid.is_some_and(|pid| Monitor::is_placed(pid, &owner.workload));
+        IngestPeer {
+            owner,
+            pid,
+            is_placed,
+        }
     }
 
     async fn accept_on_tcp(self: Arc<Self>, listener: TcpListener) {
@@ -127,7 +135,11 @@ impl IngestServer {
                 peer: Peer::Address(address.ip().to_canonical()),
                 workload: Workload::default(),
             };
-            let peer = IngestPeer { owner, pid: None };
+            let peer = IngestPeer {
+                owner,
+                pid: None,
+                is_placed: false,
+            };
             self.clone().serve(stream, connection, peer)
         };
         let accept = || connections::accept_tcp(&listener);
@@ -152,7 +164,7 @@ impl IngestServer {
         activity: &Activity,
         request: Request<Incoming>,
     ) -> Response {
-        let IngestPeer { owner, pid } = peer;
+        let IngestPeer { owner, pid, .. } = peer;
         let (head, mut body) = request.into_parts();
         let outcome = async {
             if let (Peer::Address(_), Some(token)) = (owner.peer, &self.tcp_token)
@@ -160,7 +172,8 @@ impl IngestServer {
             {
                 return Err(Refusal::Unauthorized);
             }
-            if let Some(answer) = queries::answer(&self.monitor, owner, &head) {
+            let placed_pid = pid.filter(|_| peer.is_placed);
+            if let Some(answer) = queries::answer(&self.monitor, owner, placed_pid, &head) {
                 return answer;
             }
             match HealthRoute::at(&head.method, head.uri.path()) {

@@ -6,6 +6,7 @@ use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
 use serde::Serialize;
 
+use super::events;
 use crate::ingest::Refusal;
 use crate::model::pushed::{Owner, Peer};
 use crate::monitor::Monitor;
@@ -14,10 +15,12 @@ use crate::view::history::HistoryReport;
 
 const DEFAULT_HISTORY: Duration = Duration::from_secs(600);
 
-/// `None` if the request is for none of these routes.
+/// `None` if the request is for none of these routes. `pid` is `None` for a peer that may be in a
+/// pod or container that `owner` does not name.
 pub(super) fn answer(
     monitor: &Monitor,
     owner: &Owner,
+    pid: Option<u32>,
     head: &Parts,
 ) -> Option<Result<Response, Refusal>> {
     if head.method != Method::GET || !matches!(owner.peer, Peer::User(_)) {
@@ -26,6 +29,7 @@ pub(super) fn answer(
     let query = head.uri.query().unwrap_or("");
     match head.uri.path() {
         "/v1/history" => Some(history(monitor, query)),
+        "/v1/events" => Some(events::list(monitor, owner, pid, query).and_then(|it| json(&it))),
         _ => None,
     }
 }

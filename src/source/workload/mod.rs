@@ -10,6 +10,7 @@ mod kills;
 mod kubelet;
 mod liveness;
 mod names;
+pub(crate) mod placement;
 mod pod_resources;
 pub(super) mod processes;
 pub(crate) mod sender;

@@ -289,7 +289,7 @@ fn nothing_is_written_to_a_segment_that_was_moved_away() {
 fn the_agents_own_events_survive_a_deleted_folder() {
     let mut test = TestSpool::filled(0);
     fs::remove_dir_all(&test.folder).unwrap();
-    test.spool.queue.emit(event(7));
+    test.spool.queue.emit(json_lines([event(7)]));
     test.writer.write_queued().unwrap_err();
     assert_eq!(test.counts().queued, 1);
     test.writer.open_folder().unwrap();
@@ -303,7 +303,7 @@ fn a_folder_that_replaces_the_spool_keeps_its_events() {
     let other = TestSpool::filled(2).folder;
     fs::remove_dir_all(&test.folder).unwrap();
     fs::rename(&other, &test.folder).unwrap();
-    test.spool.queue.emit(event(7));
+    test.spool.queue.emit(json_lines([event(7)]));
     test.writer.write_queued().unwrap_err();
     let error = test.writer.open_folder().unwrap_err();
     assert!(matches!(error, OpenError::Replaced));
@@ -316,7 +316,7 @@ fn the_agents_own_events_fit_into_a_full_spool_until_they_are_dropped_and_counte
     for user in 1..4 {
         while test.submit_as(user, 0..1).is_ok() {}
     }
-    (0..200).for_each(|_| test.spool.queue.emit(event(99)));
+    (0..200).for_each(|_| test.spool.queue.emit(json_lines([event(99)])));
     test.writer.write_queued().unwrap();
     let kept = test.drain().into_iter().filter(|&id| id == 99).count() as u64;
     assert!((30..200).contains(&kept), "{kept}");
