@@ -18,7 +18,7 @@ use crate::launch::{
 use crate::model::oom::{Explanation, Verdict};
 use crate::view::conclusion::{OUTPUT_UNREAD, UNWATCHED};
 use crate::view::job::describe_end;
-use crate::view::{Report, terminal};
+use crate::view::{Report, terminal, usage};
 
 const SHORT_SECONDS: f64 = 10.0;
 
@@ -51,6 +51,13 @@ pub(super) struct Args {
         value_parser = clap::builder::FalseyValueParser::new()
     )]
     debug: bool,
+    /// When the job ends, print the GPU time, energy and peak memory that the agent has counted
+    #[arg(
+        long,
+        env = "VRAMSCOPE_SUMMARY",
+        value_parser = clap::builder::FalseyValueParser::new()
+    )]
+    summary: bool,
     /// Keep PyTorch's history of allocations, and save its snapshot and a page if the job fails of one
     #[arg(
         long,
@@ -108,12 +115,16 @@ pub(super) fn run(args: Args) -> Result<ExitCode, Failure> {
         sysfs: &args.sysfs,
         relays_output: args.read_output,
         record_folder: args.record_folder().map(RecordFolder),
+        summary: args.summary,
         debug: args.debug,
     };
     let mut signals = Signals::block();
     match job.run(&mut signals) {
         Ok(ended) => {
-            let text = closing_text(&ended, args.debug) + &recordings_text(&ended.recordings);
+            let mut text = closing_text(&ended, args.debug) + &recordings_text(&ended.recordings);
+            if args.summary {
+                text += &message(usage::of_job(ended.usage, ended.exit.duration_seconds));
+            }
             signals.unless_interrupted(move || io::stderr().write_all(text.as_bytes()));
             Ok(launch::exit_like_child(ended.status))
         }

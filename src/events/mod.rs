@@ -8,3 +8,4 @@ pub(crate) mod oom_kill;
 pub(crate) mod other_fault;
 pub(crate) mod public;
 pub(crate) mod report;
+pub(crate) mod workload;

@@ -27,6 +27,7 @@ use crate::diagnose::conclusion::{Conclusion, conclude};
 use crate::diagnose::job::seen_by_launcher;
 use crate::model::job::{JobExit, JobVerdict};
 use crate::model::text;
+use crate::model::usage::JobUsage;
 use crate::view;
 
 /// The kernel gives the first PID namespace this inode on every machine.
@@ -44,6 +45,8 @@ pub(crate) struct Job<'a> {
     pub relays_output: bool,
     /// Where snapshots are saved, if the job is recorded.
     pub record_folder: Option<RecordFolder>,
+    /// Have the agent count the job's use of GPUs.
+    pub summary: bool,
     /// Say so if there is no agent.
     pub debug: bool,
 }
@@ -59,6 +62,7 @@ pub(crate) struct Ended {
     pub was_watched: bool,
     pub read_standard_error: bool,
     pub recordings: Recordings,
+    pub usage: Option<JobUsage>,
     /// Why the agent may not have the job's end.
     pub unreported: Option<String>,
 }
@@ -157,8 +161,13 @@ impl Job<'_> {
             may_wait: !child.was_asked_to_end,
         };
         let answer = signals.unless_interrupted(|| report.send());
-        let (verdict, unreported) = match answer.unwrap_or(Err(ReportError::Unanswered)) {
-            Ok(verdict) => (verdict, unsent::deliver(unsent, self.agent, signals).err()),
+        let answer = answer.unwrap_or(Err(ReportError::Unanswered));
+        let usage = answer.as_ref().ok().and_then(|answer| answer.usage);
+        let (verdict, unreported) = match answer {
+            Ok(answer) => (
+                answer.verdict,
+                unsent::deliver(unsent, self.agent, signals).err(),
+            ),
             Err(ReportError::NoAgent(_)) if !self.debug => (None, None),
             Err(error) if unsent.is_empty() => (None, Some(error.to_string())),
             Err(error) => (None, Some(format!("{}, and {error}", unsent::LOST))),
@@ -180,6 +189,7 @@ impl Job<'_> {
             was_watched,
             read_standard_error,
             recordings,
+            usage,
             unreported,
         })
     }
@@ -194,6 +204,7 @@ impl Job<'_> {
             sender_pid: Some(std::process::id()),
             host_pids: fs::metadata("/proc/self/ns/pid")
                 .is_ok_and(|ns| ns.ino() == HOST_PID_NAMESPACE),
+            summary: self.summary,
             ..JobExit::default()
         }
     }

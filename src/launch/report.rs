@@ -11,6 +11,7 @@ use chrono::Utc;
 use crate::client::reporter::client::{Client, SendError};
 use crate::client::reporter::socket;
 use crate::model::job::{JobExit, JobVerdict};
+use crate::model::usage::JobUsage;
 
 pub(super) const QUERY: [(&str, &str); 1] = [("source", "run")];
 /// Twice the `RestartSec` of the systemd unit.
@@ -30,6 +31,12 @@ pub(super) struct Report {
     pub may_wait: bool,
 }
 
+pub(super) struct Answer {
+    /// It can name what the kernel or the driver did.
+    pub verdict: Option<JobVerdict>,
+    pub usage: Option<JobUsage>,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ReportError {
     /// Nothing suggests that there should be one.
@@ -42,14 +49,18 @@ pub(super) enum ReportError {
 }
 
 impl Report {
-    /// Returns the agent's verdict, which can name what the kernel or the driver did.
-    pub fn send(mut self) -> Result<Option<JobVerdict>, ReportError> {
+    pub fn send(mut self) -> Result<Answer, ReportError> {
         let last_seen = self.agent_last_seen();
         let may_restart = self.may_wait && last_seen.is_some_and(|age| age <= SEEN_LATELY);
         let started = Instant::now();
         loop {
             let error = match self.post() {
-                Ok(reply) => return Ok(serde_json::from_value(reply["findings"][0].clone()).ok()),
+                Ok(reply) => {
+                    return Ok(Answer {
+                        verdict: serde_json::from_value(reply["findings"][0].clone()).ok(),
+                        usage: serde_json::from_value(reply["usage"][0].clone()).ok(),
+                    });
+                }
                 Err(error) => error,
             };
             let is_down = match &error {

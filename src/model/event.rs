@@ -45,6 +45,8 @@ pub(crate) enum EventName {
     PoolOom,
     #[strum(serialize = "vramscope.job.exit")]
     JobExit,
+    #[strum(serialize = "vramscope.workload.end")]
+    WorkloadEnd,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

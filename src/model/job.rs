@@ -41,6 +41,9 @@ pub(crate) struct JobExit {
     /// The UUIDs of the GPUs that the job used.
     #[serde(default)]
     pub gpus: Vec<GpuId>,
+    /// The agent is to count the job's use of GPUs, and return it when the job ends.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub summary: bool,
     /// The sender's own verdict on a failed job.
     pub finding: Option<JobVerdict>,
 }

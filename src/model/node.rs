@@ -15,6 +15,7 @@ use super::pool_group::{PoolCounters, PoolGroup};
 use super::pushed::{IngestCounts, Producer};
 use super::report::ReportCounts;
 use super::status::SourceStatus;
+use super::usage::Usage;
 use super::workload::Workloads;
 
 /// It holds no stale readings, because each source checks their age as it hands them over.
@@ -53,6 +54,7 @@ pub(crate) struct Activity {
     pub reports: ReportCounts,
     pub ooms: OomCounts,
     pub faults: FaultCounts,
+    pub usage: Usage,
     pub delivery: DeliveryCounts,
     pub process: AgentProcess,
 }

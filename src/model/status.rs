@@ -8,6 +8,9 @@ use strum::IntoEnumIterator;
 
 use super::gpu::Vendor;
 
+/// Not `slurm`: a producer may not have a source's name, and may well have that one.
+pub(crate) const JOB_MAPPING: &str = "jobmap";
+
 /// The name and the purpose of each source that is not a GPU vendor's.
 const OTHER_SOURCES: [(&str, &str); 7] = [
     ("host", "host memory and swap"),
@@ -15,7 +18,7 @@ const OTHER_SOURCES: [(&str, &str); 7] = [
     ("psi", "pressure stalls"),
     ("kmsg", "Xids and OOM kills from the kernel log"),
     ("kubelet", "which pods hold which GPUs"),
-    ("jobmap", "which Slurm jobs hold which GPUs"),
+    (JOB_MAPPING, "which Slurm jobs hold which GPUs"),
     ("cgroups", "host memory of GPU workloads"),
 ];
 

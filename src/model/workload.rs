@@ -46,6 +46,19 @@ impl Workload {
                 || self.without_container() == *other)
     }
 
+    /// Whether the two have different values for an attribute that both have.
+    pub fn differs_from(&self, other: &Self) -> bool {
+        self.attributes().any(|(name, value)| {
+            (other.attributes()).any(|theirs| name == theirs.0 && value != theirs.1)
+        })
+    }
+
+    /// Whether the two can be the same, as a pod and its container or a job and its container.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        let mut own = self.attributes();
+        own.any(|own| other.attributes().any(|theirs| own == theirs)) && !self.differs_from(other)
+    }
+
     /// The known parts under their attribute names, for labels and events alike.
     pub fn attributes(&self) -> impl Iterator<Item = (&'static str, &str)> {
         [
@@ -81,6 +94,13 @@ pub(crate) struct Workloads {
     pub oom_kills: Arc<[(Workload, KillCount)]>,
 }
 
+impl Workloads {
+    pub fn slurm_job(&self, workload: &Workload) -> Option<&SlurmJob> {
+        let id = workload.slurm_job_id.as_ref()?;
+        self.slurm_jobs.iter().find(|job| job.id == *id)
+    }
+}
+
 /// Whom a Slurm job is charged to.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct SlurmJob {
@@ -88,6 +108,17 @@ pub(crate) struct SlurmJob {
     pub id: String,
     pub user: Option<String>,
     pub account: Option<String>,
+}
+
+impl SlurmJob {
+    /// The user and the account under their attribute names, for labels and events alike.
+    pub fn attributes(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let named = [
+            ("slurm.job.user", &self.user),
+            ("slurm.job.account", &self.account),
+        ];
+        (named.into_iter()).filter_map(|(name, value)| Some((name, value.as_deref()?)))
+    }
 }
 
 /// A workload's OOM kills, over all restarts of its container.

@@ -18,6 +18,7 @@ mod wakeup;
 use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
+use std::time::Duration;
 
 pub(crate) use self::shared::Monitor;
 use crate::model::fault::Observation;
@@ -31,7 +32,7 @@ impl Monitor {
     ) -> io::Result<()> {
         faults::start(self.clone(), observations)?;
         health::start(self.clone(), config.interval)?;
-        samples::start(self.clone(), config.interval)?;
+        samples::start(self.clone(), config)?;
         unreported::start(self.clone(), config)?;
         ended_processes::start(self.clone(), config)?;
         ended_workloads::start(self.clone(), config)
@@ -41,6 +42,7 @@ impl Monitor {
     pub fn flush(&self) {
         self.close_all_bursts();
         self.report_counted_kills(true);
+        self.report_ended_workloads(Duration::ZERO);
         self.assessed_node();
         self.save_health();
     }

@@ -126,6 +126,7 @@ impl Monitor {
     async fn accept_jobs(&self, origin: &Origin, body: Vec<u8>) -> Result<Value, Refusal> {
         validate::job::VALUES.check(&body)?;
         let mut jobs = validate::job::exits(parse(body)?)?;
+        let mut usages = Vec::new();
         for job in &mut jobs {
             let gpus: BTreeSet<_> = job
                 .gpus
@@ -133,7 +134,7 @@ impl Monitor {
                 .map(|id| self.canonical_gpu_id(id))
                 .collect();
             job.gpus.extend(gpus);
-            (self.jobs.locked()).report_arrived(&origin.owner, job, Instant::now());
+            usages.push((self.jobs.locked()).report_arrived(&origin.owner, job, Instant::now()));
         }
         self.drop_records_of_jobs(&origin.owner, &jobs);
         let causes = self.end_jobs(origin, &jobs, Instant::now()).await;
@@ -141,7 +142,11 @@ impl Monitor {
             .iter()
             .map(|cause| cause.as_ref().map(view::job::verdict))
             .collect();
-        Ok(json!({ "accepted": jobs.len(), "findings": findings }))
+        let mut reply = json!({ "accepted": jobs.len(), "findings": findings });
+        if jobs.iter().any(|job| job.summary) {
+            reply["usage"] = json!(usages);
+        }
+        Ok(reply)
     }
 
     fn accept_heartbeats(&self, origin: &Origin, body: Vec<u8>) -> Result<Value, Refusal> {

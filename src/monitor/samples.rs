@@ -1,5 +1,6 @@
-//! Adds each sample to the history.
+//! Adds each sample to the usage counters and to the history.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
@@ -7,19 +8,41 @@ use std::{io, thread};
 use chrono::Utc;
 
 use super::shared::Monitor;
+use crate::events;
+use crate::model::gpu::Gpu;
 use crate::model::history::GpuHistory;
+use crate::model::workload::Workload;
+use crate::source::{SourceConfig, sample_lifetime, workload};
 use crate::state::history::SHORTEST_STEP;
+use crate::state::usage::Round;
 use crate::sync::Lock;
 
-pub(super) fn start(monitor: Arc<Monitor>, interval: Duration) -> io::Result<()> {
+pub(super) fn start(monitor: Arc<Monitor>, config: &SourceConfig) -> io::Result<()> {
+    let (interval, grace) = (config.interval, workload::interval(config));
     let history_every = SHORTEST_STEP.div_duration_f64(interval).ceil() as u64;
     let run = move || {
-        let mut due = Instant::now();
+        monitor.sources.wait_for_first_samples(interval);
+        let (mut due, mut previous) = (Instant::now(), None);
+        let mut started = None;
         for round in 0u64.. {
+            if started.is_none() && monitor.sources.has_first_samples() {
+                started = Some(round);
+            }
             let (node, now) = (monitor.sources.node(), Instant::now());
             if round % history_every == 0 {
                 monitor.state.history.locked().record(&node.gpus, now);
             }
+            // A longer time means that the agent itself was held up.
+            let elapsed = previous.replace(now).map(|previous| now - previous);
+            monitor.count_usage(&Round {
+                node: &node,
+                now,
+                elapsed: elapsed.filter(|&elapsed| elapsed <= sample_lifetime(interval)),
+                launchers: &monitor.launchers(&node.gpus),
+                // Processes are listed in every second sample.
+                is_starting: started.is_none_or(|started| round <= started + 1),
+            });
+            monitor.report_ended_workloads(grace);
             due = Some(due + interval)
                 .filter(|&due| due > now)
                 .unwrap_or(now + interval);
@@ -35,5 +58,30 @@ impl Monitor {
     pub fn history(&self, span: Duration, step: Duration) -> Vec<GpuHistory> {
         let now = (Instant::now(), Utc::now());
         (self.state.history.locked()).read(|_| true, (span, step), now)
+    }
+
+    /// Emits the event of each workload that has been off the GPUs for `grace`.
+    pub(super) fn report_ended_workloads(&self, grace: Duration) {
+        let ended = self.state.usage.locked().take_ended(grace, Instant::now());
+        for end in ended {
+            self.events.emit(events::workload::end(&end));
+        }
+    }
+
+    fn count_usage(&self, round: &Round) {
+        let charges = self.state.usage.locked().record(round);
+        (self.jobs.locked()).add_usage(&charges, round.elapsed.unwrap_or_default());
+    }
+
+    /// The `run` above each GPU process that is in no workload, if it has asked for a summary.
+    fn launchers(&self, gpus: &[Gpu]) -> BTreeMap<u32, u32> {
+        let asking = self.jobs.locked().launchers_without_workload();
+        let processes = gpus.iter().flat_map(Gpu::processes).map(|it| &it.info);
+        let bare = processes.filter(|it| !asking.is_empty() && it.workload == Workload::default());
+        let launcher = |pid| {
+            let mut ancestors = self.sources.processes.ancestors(pid);
+            Some((pid, ancestors.find(|ancestor| asking.contains(ancestor))?))
+        };
+        bare.filter_map(|process| launcher(process.pid)).collect()
     }
 }

@@ -41,7 +41,7 @@ pub(crate) fn boot_id(procfs: &Path) -> Option<String> {
 }
 
 /// How long a sample stays valid: until the next one is due, and three seconds more.
-fn sample_lifetime(interval: Duration) -> Duration {
+pub(crate) fn sample_lifetime(interval: Duration) -> Duration {
     interval.saturating_add(Duration::from_secs(3))
 }
 

@@ -5,10 +5,12 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
+use super::usage::Payer;
 use crate::ingest::Refusal;
 use crate::model::job::JobExit;
 use crate::model::oom::Verdict;
 use crate::model::pushed::{Origin, Owner, Peer};
+use crate::model::usage::{JobUsage, UsageTotals};
 use crate::model::workload::Workload;
 
 const MAX_JOBS: usize = 2048;
@@ -39,6 +41,8 @@ pub(crate) struct RunningJob {
     pub gone: Option<Instant>,
     /// When the report of its end arrived, while the agent still looks for the cause.
     reported: Option<Instant>,
+    /// Only for a job that has asked for a summary.
+    usage: Option<JobUsage>,
 }
 
 enum Tracking<L> {
@@ -81,7 +85,10 @@ impl<L: Clone> RunningJobs<L> {
         let new = running.keys().filter(|key| !self.jobs.contains_key(key));
         self.check_limits(origin, new.count())?;
         for (key, heartbeat) in running {
-            let tracking = match (processes.clone(), self.jobs.remove(&key)) {
+            let known = self.jobs.remove(&key);
+            let usage = known.as_ref().and_then(|(job, _)| job.usage);
+            let usage = heartbeat.summary.then(|| usage.unwrap_or_default());
+            let tracking = match (processes.clone(), known) {
                 (Some(processes), _) => Tracking::Processes(processes),
                 (_, Some((_, known @ (Tracking::Processes(_) | Tracking::Cgroup(_))))) => known,
                 _ if ends_with_its_jobs(&origin.owner.workload) => Tracking::CgroupWanted,
@@ -93,6 +100,7 @@ impl<L: Clone> RunningJobs<L> {
                 heartbeat_arrived: now,
                 gone: None,
                 reported: None,
+                usage,
             };
             self.jobs.insert(key, (job, tracking));
         }
@@ -100,9 +108,41 @@ impl<L: Clone> RunningJobs<L> {
     }
 
     /// Keeps the job from being taken for vanished if its sender gives up waiting for the answer.
-    pub fn report_arrived(&mut self, owner: &Owner, job: &JobExit, now: Instant) {
-        if let Some((job, _)) = key(owner, job).and_then(|key| self.jobs.get_mut(&key)) {
-            job.reported = Some(now);
+    /// Returns what has been counted for it.
+    pub fn report_arrived(
+        &mut self,
+        owner: &Owner,
+        job: &JobExit,
+        now: Instant,
+    ) -> Option<JobUsage> {
+        let (job, _) = self.jobs.get_mut(&key(owner, job)?)?;
+        job.reported = Some(now);
+        job.usage
+    }
+
+    /// The pids of the senders that have asked for a summary, and whose job only they identify.
+    pub fn launchers_without_workload(&self) -> BTreeSet<u32> {
+        let origins = (self.jobs.values()).filter_map(|(job, _)| job.usage.and(Some(&job.origin)));
+        let bare = origins.filter(|origin| origin.owner.workload == Workload::default());
+        bare.filter_map(|origin| origin.pid).collect()
+    }
+
+    /// Adds one round's charges to the jobs that have asked for a summary.
+    pub fn add_usage(&mut self, charges: &BTreeMap<Payer, UsageTotals>, elapsed: Duration) {
+        for (RunningJob { usage, origin, .. }, _) in self.jobs.values_mut() {
+            let Some(usage) = usage else { continue };
+            let mut sample = UsageTotals::default();
+            for (payer, &totals) in charges {
+                let is_own = match *payer {
+                    Payer::Workload(workload) => workload.agrees_with(&origin.owner.workload),
+                    Payer::Launcher(pid) => origin.pid == Some(pid),
+                };
+                if is_own {
+                    sample.add_beside(totals);
+                }
+            }
+            usage.totals.add_later(sample);
+            usage.watched_seconds += elapsed.as_secs_f64();
         }
     }
 

@@ -11,4 +11,5 @@ pub(crate) mod other_faults;
 mod pool_totals;
 pub(crate) mod pushed;
 pub(crate) mod reports;
+pub(crate) mod usage;
 pub(crate) mod xids;

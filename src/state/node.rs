@@ -11,6 +11,7 @@ use super::history::History;
 use super::oom_counts::OomCounter;
 use super::pushed::{IngestLimits, PushedRecords};
 use super::reports::ReportCounter;
+use super::usage::UsageLedger;
 use crate::ingest::{Refusal, Route};
 use crate::model::node::Node;
 use crate::model::pushed::{DropReason, IngestCounts};
@@ -25,6 +26,7 @@ pub(crate) struct NodeState {
     pub history: Mutex<History>,
     pub ooms: Mutex<OomCounter>,
     pub reports: Mutex<ReportCounter>,
+    pub usage: Mutex<UsageLedger>,
     ingest: Mutex<IngestCounts>,
     requests_answered: AtomicU64,
     max_node_age: Duration,
@@ -55,6 +57,7 @@ impl NodeState {
             history: Mutex::new(History::new(now)),
             ooms: Mutex::default(),
             reports: Mutex::default(),
+            usage: Mutex::default(),
             ingest: Mutex::new(ingest),
             requests_answered: AtomicU64::new(0),
             max_node_age: sampling_interval.min(MAX_NODE_AGE),
@@ -116,6 +119,7 @@ impl NodeState {
         activity.faults = self.faults.locked().counts();
         activity.ooms = self.ooms.locked().counts(now);
         activity.reports = self.reports.locked().counts.clone();
+        activity.usage = self.usage.locked().usage();
         activity.ingest = self.ingest.locked().clone();
         let mut pushed = self.pushed.locked();
         activity.ingest.outdated = pushed.outdated;

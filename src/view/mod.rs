@@ -22,5 +22,6 @@ pub(crate) mod status;
 mod sum;
 pub(crate) mod terminal;
 mod trace;
+pub(crate) mod usage;
 
 pub(crate) use report::Report;

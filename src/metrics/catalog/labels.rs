@@ -17,6 +17,8 @@ pub(super) const WORKLOAD: &[Label] = &[
     "container.id",
     "slurm.job.id",
 ];
+/// Whom a Slurm job is charged to.
+pub(super) const SLURM_ACCOUNT: &[Label] = &["slurm.job.user", "slurm.job.account"];
 /// A record's source and device, and the peer that pushed it.
 pub(super) const PRODUCER: &[Label] = &[SOURCE, DEVICE, HW_ID, "user.id", "client.address"];
 

@@ -1,11 +1,21 @@
 //! Who holds a GPU, and what GPU workloads use of the host.
 
 use super::host::{RESOURCE, SCOPE};
-use super::labels::{GPU, MIG, WORKLOAD};
+use super::labels::{GPU, MIG, SLURM_ACCOUNT, WORKLOAD};
 
 metrics! { "Workloads";
-    ALLOCATION = Gauge("vramscope.gpu.allocation.info", None, [GPU, MIG, WORKLOAD],
-        "1 for each GPU or MIG instance and each container that the kubelet has given it to.");
+    ALLOCATION = Gauge("vramscope.gpu.allocation.info", None, [GPU, MIG, WORKLOAD, SLURM_ACCOUNT],
+        "1 for each GPU or MIG instance and each container or Slurm job that it has been given to.");
+    ALLOCATION_SHARE = Gauge("vramscope.gpu.allocation.share", Ratio, [GPU, MIG, WORKLOAD, SLURM_ACCOUNT],
+        "A holder's share of a GPU: a MIG instance by its compute slices, and what is shared in equal parts. At most 1 in sum for a GPU.");
+    GPU_ALLOCATED = Counter("vramscope.workload.gpu.allocated", Seconds, [WORKLOAD, SLURM_ACCOUNT],
+        "Time for which a workload has held GPUs, weighted by its share of each.");
+    GPU_BUSY = Counter("vramscope.workload.gpu.busy", Seconds, [WORKLOAD, SLURM_ACCOUNT],
+        "A workload's part of its GPUs' busy time. On a shared GPU it follows the utilisation by process, and is absent without that.");
+    GPU_IDLE = Counter("vramscope.workload.gpu.idle", Seconds, [WORKLOAD, SLURM_ACCOUNT],
+        "A holder's part of the time in which its GPUs were known to be idle. Allocated less busy would count unknown time as idle.");
+    GPU_ENERGY = Counter("vramscope.workload.gpu.energy", Joules, [WORKLOAD, SLURM_ACCOUNT],
+        "A workload's part of its GPUs' energy: for a MIG instance by its slices, and on a shared GPU as for the busy time.");
     MEMORY_USAGE = UpDown("vramscope.workload.memory.usage", Bytes, [WORKLOAD],
         "Host memory charged to a GPU workload's cgroup, file cache included.");
     MEMORY_WORKING_SET = UpDown("vramscope.workload.memory.working_set", Bytes, [WORKLOAD],

@@ -13,6 +13,7 @@ mod pressure;
 mod pushed;
 mod ranks;
 mod reports;
+mod usage;
 mod workloads;
 
 pub(crate) use self::grouping::Grouping;
@@ -32,6 +33,7 @@ pub(crate) fn frame(node: &Node, grouping: Grouping) -> Frame {
             Grouping::ByProcess => pushed::collect(&mut frame, &activity.producers),
             Grouping::ByWorkload => pushed::collect(&mut frame, &ranks::fold(activity)),
         }
+        usage::collect(&mut frame, &activity.usage, &node.gpus);
         ooms::collect(&mut frame, &activity.ooms);
         reports::collect(&mut frame, &activity.reports);
         delivery::collect(&mut frame, &activity.delivery);

@@ -8,6 +8,8 @@ use super::readings::{Memory, Profile};
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Mig {
     pub enabled: bool,
+    /// The whole GPU's compute slices, which is the most instances that it can have.
+    pub slices: Option<u32>,
     pub instances: Vec<MigInstance>,
 }
 
@@ -31,6 +33,11 @@ impl MigIdentity {
         let profile = self.profile.as_deref()?;
         Some(profile.split_once("c.").map_or(profile, |(_, rest)| rest))
     }
+}
+
+/// The compute slices in a profile's name: 3 for `3g.40gb`, and 1 for `1c.3g.40gb`.
+pub(crate) fn compute_slices(profile: &str) -> Option<u32> {
+    profile.split_once(['c', 'g'])?.0.parse().ok()
 }
 
 /// A compute instance. Memory and profile are those of its GPU instance, which several may share.

@@ -20,6 +20,7 @@ use crate::sync::Lock;
 const MAX_CACHED: usize = 16_384;
 /// A process can rename itself, or be moved to another cgroup.
 const REREAD_INTERVAL: Duration = Duration::from_secs(10);
+const MAX_ANCESTORS: usize = 32;
 const MAX_NAME_BYTES: usize = 64;
 /// The kernel gives the host's PID namespace a fixed number.
 const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
@@ -97,6 +98,19 @@ impl Processes {
     /// For a pid in the host's namespace.
     pub(super) fn is_under_slurm(&self, pid: u32) -> bool {
         self.sees_host_pids() && self.cached_entry(pid).is_some_and(|it| it.under_slurm)
+    }
+
+    /// The parent of a pid in the host's namespace, then its parent, and so on. There are none
+    /// unless the host's pids are the agent's too.
+    pub fn ancestors(&self, pid: u32) -> impl Iterator<Item = u32> {
+        let parent = |pid: &u32| {
+            let stat = Stat::from_file(self.procfs.join(format!("{pid}/stat")));
+            u32::try_from(stat.ok()?.ppid).ok()
+        };
+        let first = (self.has_host_pids && self.has_agent_pids).then_some(pid);
+        std::iter::successors(first, parent)
+            .skip(1)
+            .take(MAX_ANCESTORS)
     }
 
     pub fn sees_host_pids(&self) -> bool {

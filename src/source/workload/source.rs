@@ -11,7 +11,7 @@ use super::processes::{Processes, USE_HOST_PIDS};
 use super::slurm::{self, HeldGpus, JobMapping};
 use crate::model::gpu::Gpu;
 use crate::model::node::Node;
-use crate::model::status::SourceProblem;
+use crate::model::status::{JOB_MAPPING, SourceProblem};
 use crate::model::workload::{ProcessInfo, Workload, Workloads};
 use crate::source::interface::{Source, SourceContext, all_gpus};
 use crate::source::poller::Poller;
@@ -22,8 +22,6 @@ use crate::source::{SourceConfig, boot_id};
 const MAX_INTERVAL: Duration = Duration::from_secs(4);
 /// Longer than a GPU source takes to give up on a driver that does not start.
 const GPU_START_TIMEOUT: Duration = Duration::from_secs(60);
-/// Not `slurm`: a producer may not have a source's name, and may well have that one.
-const JOB_MAPPING: &str = "jobmap";
 
 type JobMappingPoller = Poller<Arc<JobMapping>>;
 

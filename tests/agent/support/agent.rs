@@ -169,6 +169,22 @@ impl Agent {
         http::send(stream, &format!("POST {target}"), &[], body.as_ref()).unwrap()
     }
 
+    /// Gets a route of the socket.
+    pub fn ask(&self, target: &str) -> Response {
+        let stream = http::unix(&self.socket()).unwrap();
+        http::send(stream, &format!("GET {target}"), &[], b"").unwrap()
+    }
+
+    /// Waits until the first GPU's latest `count` samples in the history all pass `check`.
+    #[track_caller]
+    pub fn await_history(&self, count: usize, check: impl Fn(&Value) -> bool) {
+        eventually("samples in the history", || {
+            let history = self.ask("/v1/history").json();
+            let samples = history["gpus"][0]["samples"].as_array()?.iter().rev();
+            (samples.take_while(|sample| check(sample)).count() >= count).then_some(())
+        });
+    }
+
     #[track_caller]
     pub fn push(&self, target: &str, body: impl AsRef<[u8]>) {
         let response = self.post(target, body);

@@ -10,3 +10,4 @@ mod processes;
 mod prolog;
 mod pushed;
 mod sluids;
+mod usage;

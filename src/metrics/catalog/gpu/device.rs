@@ -40,6 +40,8 @@ metrics! { "GPUs";
 
     UTILIZATION = Gauge("hw.gpu.utilization", Ratio, [GPU, &[TASK]],
         "The share of time in which any kernel ran (general), or the encoder or decoder was busy.");
+    BUSY = Counter("vramscope.gpu.busy", Seconds, [GPU],
+        "Utilisation summed over every sample. Its rate() is the mean utilisation, which a gauge misses between scrapes.");
     MEMORY_BUSY = Gauge("vramscope.gpu.memory.busy", Ratio, [GPU], "The share of time in which GPU memory was read or written.");
     ACTIVITY = Gauge("vramscope.gpu.activity", Ratio, [GPU, &[ENGINE]],
         "How busy each part was, by the performance counters (GPM): graphics, sm, tensor, fp64, fp32, fp16, integer, dram.");

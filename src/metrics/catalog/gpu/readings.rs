@@ -2,6 +2,7 @@
 
 use super::{device, health, links, mig, process};
 use crate::metrics::catalog::Metric;
+use crate::metrics::catalog::workloads::{GPU_BUSY, GPU_ENERGY, GPU_IDLE};
 use crate::model::gpu::ReadingKind;
 
 /// `None` for a reading that the status page, events or verdicts need too. The health policy keeps
@@ -13,14 +14,14 @@ pub(crate) fn served_by(kind: ReadingKind) -> Option<Vec<&'static Metric>> {
         Memory | Utilization | Power | Temperature | ClockEvents | MemoryHealth | XidEvents
         | MigMode | MigInstances | MigMemory | Processes | Identity => return None,
         MemoryTemperature => vec![&device::TEMPERATURE],
-        Energy => vec![&device::ENERGY],
+        Energy => vec![&device::ENERGY, &GPU_ENERGY],
         Encoder | Decoder => vec![&device::UTILIZATION],
         Clocks => vec![&device::CLOCK],
         PerformanceState => vec![&device::PERFORMANCE_STATE],
-        ProcessUtilization => vec![&process::UTILIZATION, &process::MEMORY_BUSY],
+        ProcessUtilization => vec![&process::UTILIZATION, &process::MEMORY_BUSY, &GPU_BUSY, &GPU_IDLE, &GPU_ENERGY],
         Profile => vec![
             &device::ACTIVITY, &device::SM_OCCUPANCY, &mig::ACTIVITY, &mig::SM_OCCUPANCY,
-            &links::PCIE_IO, &links::PCIE_THROUGHPUT, &links::NVLINK_THROUGHPUT,
+            &links::PCIE_IO, &links::PCIE_THROUGHPUT, &links::NVLINK_THROUGHPUT, &GPU_BUSY, &GPU_IDLE,
         ],
         Fabric => vec![&links::FABRIC_REGISTERED, &links::FABRIC_INFO, &links::FABRIC_HEALTHY, &links::FABRIC_CONDITION],
         Sram => vec![&health::SRAM_ERRORS, &health::SRAM_LIFETIME_ERRORS, &health::SRAM_THRESHOLD_EXCEEDED],

@@ -51,7 +51,10 @@ pub(super) fn read_instances(gpu: &OpenGpu, calls: &mut Calls) {
 
 fn list(device: &Device<'static>, calls: &mut Calls, former: &Instances) -> Option<Instances> {
     let slots = calls.within("MIG slots", 0..=MAX_MIG_SLOTS, || device.mig_device_count())?;
-    let mut instances = Instances::default();
+    let mut instances = Instances {
+        slots,
+        ..Instances::default()
+    };
     for slot in 0..slots {
         let identified = identify(device, calls, slot);
         let identified = calls.note("MIG instances", identified);

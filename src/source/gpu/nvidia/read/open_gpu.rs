@@ -67,6 +67,7 @@ pub struct Values {
 #[derive(Clone, Default)]
 pub(super) struct Instances {
     pub found: Vec<(MigIdentity, Arc<Device<'static>>)>,
+    pub slots: u32,
     /// A slot could not be read, and may hold another instance.
     pub is_partial: bool,
 }
@@ -99,7 +100,11 @@ impl Values {
         let instances = instances.map(|it| self.instance(it)).collect();
         UsageSample {
             processes,
-            mig: self.mig_enabled.map(|enabled| Mig { enabled, instances }),
+            mig: self.mig_enabled.map(|enabled| Mig {
+                enabled,
+                slices: self.instances.as_ref().map(|it| it.slots),
+                instances,
+            }),
             profile: self.profile(None),
         }
     }
