@@ -1,13 +1,13 @@
 //! Reported failed allocations: adds the GPU's processes, finds the verdict, and submits the events.
 
 use std::mem;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use chrono::Utc;
+use chrono::{TimeDelta, Utc};
 
 use super::shared::Monitor;
-use crate::diagnose::oom::analyse;
 use crate::diagnose::oom::failing_process::GpuSample;
+use crate::diagnose::oom::{analyse, recent};
 use crate::events::oom::{AnalysedOom, event};
 use crate::model::oom::OomRecord;
 use crate::model::pushed::Origin;
@@ -16,22 +16,37 @@ use crate::state::oom_counts::AcceptedOoms;
 use crate::state::oom_limits::Grant;
 use crate::sync::Lock;
 
+const MAX_RECORD_AGE: TimeDelta = TimeDelta::seconds(10);
+
 impl Monitor {
     pub(super) async fn add_ooms(
         &self,
         origin: &Origin,
         records: Vec<OomRecord>,
     ) -> Vec<AnalysedOom> {
-        let gpu = origin
-            .gpu
-            .as_ref()
-            .and_then(|id| GpuSample::of(&self.sources.gpus(), id));
-        let ooms: Vec<_> = records
+        let gpus = self.sources.gpus();
+        let gpu = origin.gpu.as_ref().and_then(|id| GpuSample::of(&gpus, id));
+        let time = Utc::now();
+        let history = gpu.as_ref().and_then(|gpu| {
+            let (history, now) = (self.state.history.locked(), (Instant::now(), time));
+            (history.read(|id| *id == gpu.id, (recent::WINDOW, Duration::ZERO), now)).pop()
+        });
+        let mut ooms: Vec<_> = records
             .into_iter()
             .map(|record| analyse_record(record, origin, gpu.as_ref()))
             .collect();
+        if let Some(history) = &history {
+            for oom in &mut ooms {
+                let failed = oom.record.timestamp.map_or(time, |stated| stated.min(time));
+                // The neighbours' sizes are those of now, which says little about an old failure.
+                if let Some(sampled) = &oom.sampled
+                    && time - failed <= MAX_RECORD_AGE
+                {
+                    oom.finding.add_history(sampled, history, failed);
+                }
+            }
+        }
 
-        let time = Utc::now();
         let grant = self
             .oom_limits
             .locked()

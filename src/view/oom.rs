@@ -1,10 +1,11 @@
 //! A failed allocation's finding in words.
 
-use super::names::{duration, on_device, process_at};
+use super::names::{duration, on_device, process_at, workload_name};
 use super::shares::{fragmented, free_space, held_outside, only_scraps, which_is_the_job};
 use super::{advice, server, sum};
 use crate::diagnose::oom::attribution::OutsideMemory;
 use crate::diagnose::oom::finding::{OomFinding, Reason, RequiredMemory};
+use crate::diagnose::oom::recent::RecentGrowth;
 use crate::diagnose::oom::resident::{NotResident, Proof};
 use crate::diagnose::oom::trend::Trend;
 use crate::model::oom::{Explanation, FailedAllocation, Framework, HostMemory, MAX_BYTES, Place};
@@ -14,6 +15,7 @@ pub(crate) fn explain(finding: &OomFinding) -> Explanation {
     let failure = &finding.failure;
     let mut summary = format!("{}: {}", subject(finding), reason(finding));
     summary.extend(finding.not_resident.map(not_resident));
+    summary.extend(finding.recent_growth.as_ref().map(recent_growth));
     summary.extend(finding.trend.and_then(|it| trend(it, failure)));
     Explanation {
         verdict: finding.verdict(),
@@ -90,6 +92,20 @@ fn not_resident(NotResident { counted, proof, .. }: NotResident) -> String {
             bytes(used)
         ),
     }
+}
+
+fn recent_growth(growth: &RecentGrowth) -> String {
+    let of = workload_name(&growth.process.workload).map(|name| format!(" of {name}"));
+    let time = match growth.seconds.ceil() {
+        seconds @ ..120.0 => format!("{seconds} s"),
+        seconds => format!("{} minutes", (seconds / 60.0).ceil()),
+    };
+    format!(
+        " Process {}{} took {} in the {time} before.",
+        growth.process.pid,
+        of.unwrap_or_default(),
+        bytes(growth.bytes)
+    )
 }
 
 fn trend(trend: Trend, failure: &FailedAllocation) -> Option<String> {

@@ -11,6 +11,7 @@ mod dcgm;
 mod delivery;
 mod explain;
 mod health;
+mod history;
 mod holding_up;
 mod ingest;
 mod kernel_log;

@@ -42,6 +42,7 @@ pub(crate) fn analyse(
         free_space: analysis.free_space,
         not_resident,
         trend: trend::of(failure),
+        recent_growth: None,
         reason,
         advice: Vec::new(),
         failure: resident,

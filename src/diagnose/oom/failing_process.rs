@@ -7,6 +7,8 @@ use crate::model::workload::Workload;
 
 /// The latest sample of a GPU, or of one of its MIG instances.
 pub(crate) struct GpuSample {
+    /// The whole GPU's.
+    pub id: GpuId,
     pub memory: Option<Memory>,
     processes: Vec<ProcessMemory>,
 }
@@ -19,23 +21,32 @@ impl GpuSample {
             if gpu.identity.uuid == *uuid {
                 // The UUID of a partitioned GPU does not say which part the job is in.
                 let is_whole = gpu.mig_instances().is_empty();
-                return is_whole.then(|| Self::new(gpu.memory(), processes));
+                return is_whole.then(|| Self::new(gpu, gpu.memory(), processes));
             }
             let instance =
                 (gpu.mig_instances().iter()).find(|instance| instance.identity.uuid == *uuid)?;
             let shares_memory = |process: &&GpuProcess| {
                 (process.usage.mig).is_some_and(|(id, _)| id == instance.identity.gpu_instance)
             };
-            Some(Self::new(instance.memory, processes.filter(shares_memory)))
+            Some(Self::new(
+                gpu,
+                instance.memory,
+                processes.filter(shares_memory),
+            ))
         })
     }
 
-    fn new<'a>(memory: Option<Memory>, processes: impl Iterator<Item = &'a GpuProcess>) -> Self {
+    fn new<'a>(
+        gpu: &Gpu,
+        memory: Option<Memory>,
+        processes: impl Iterator<Item = &'a GpuProcess>,
+    ) -> Self {
         let listed = |process: &GpuProcess| ProcessMemory {
             process: process.info.clone(),
             bytes: process.usage.memory.filter(|&bytes| bytes <= MAX_BYTES),
         };
         Self {
+            id: gpu.identity.uuid.clone(),
             memory: memory.filter(|memory| memory.total.max(memory.free) <= MAX_BYTES),
             processes: processes.map(listed).collect(),
         }
@@ -59,7 +70,10 @@ impl GpuSample {
             }
             // The agent knows a process's name only if the driver's pid is valid in the agent's namespace.
             let has_other_pid = sender_is_job && process.name.is_some();
-            if own.is_some() || has_other_pid || differ(&origin.owner.workload, &process.workload) {
+            if own.is_some()
+                || has_other_pid
+                || origin.owner.workload.differs_from(&process.workload)
+            {
                 sorted.neighbours.push(listed.clone());
             } else {
                 sorted.unidentified.push(listed.clone());
@@ -98,14 +112,6 @@ impl GpuSample {
     }
 }
 
-/// Whether the workloads have different values for an attribute that both have.
-fn differ(one: &Workload, other: &Workload) -> bool {
-    one.attributes().any(|(name, value)| {
-        (other.attributes())
-            .any(|(other_name, other_value)| name == other_name && value != other_value)
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -134,6 +140,7 @@ mod tests {
             bytes: Some(1 << 30),
         };
         let sample = GpuSample {
+            id: GpuId::default(),
             memory: None,
             processes: on_gpu.iter().map(listed).collect(),
         };

@@ -1,12 +1,16 @@
 //! The finding on one failed allocation. Sizes are in bytes.
 
+use chrono::{DateTime, Utc};
+
 use super::attribution::{MainHolder, OutsideMemory};
 use super::free_space::FreeSpace;
+use super::recent::{self, RecentGrowth};
 use super::resident::NotResident;
-use super::sizes::{DRIVER_MARGIN, SMALLEST_DEVICE};
+use super::sizes::{DRIVER_MARGIN, SMALLEST_DEVICE, scraps};
 use super::trend::Trend;
 use crate::diagnose::advice::Advice;
-use crate::model::oom::{FailedAllocation, HostMemory, Refusal, Verdict};
+use crate::model::history::GpuHistory;
+use crate::model::oom::{FailedAllocation, HostMemory, ProcessesOnGpu, Refusal, Verdict};
 
 #[derive(Debug, Clone)]
 pub(crate) struct OomFinding {
@@ -18,6 +22,8 @@ pub(crate) struct OomFinding {
     /// Known only from a block map of the moment of the failure.
     pub free_space: Option<FreeSpace>,
     pub trend: Option<Trend>,
+    /// Known only to the agent.
+    pub recent_growth: Option<RecentGrowth>,
     pub reason: Reason,
     pub advice: Vec<Advice>,
 }
@@ -163,6 +169,27 @@ pub(crate) struct DeviceUse {
 }
 
 impl OomFinding {
+    /// Adds what the GPU's history says of the other processes before the failure at `time`.
+    pub fn add_history(
+        &mut self,
+        sampled: &ProcessesOnGpu,
+        history: &GpuHistory,
+        time: DateTime<Utc>,
+    ) {
+        let device = match &self.reason {
+            Reason::HeldOutside { device, .. } => Some(device),
+            Reason::Fragmented(fragments) => fragments.device.as_ref(),
+            _ => None,
+        };
+        // A pid that only the message has may be from another PID namespace than the history's.
+        let is_sampled = |pid| (sampled.neighbours.iter()).any(|it| it.process.pid == pid);
+        self.recent_growth = device.and_then(|device| {
+            let neighbours = device.outside.neighbours.iter();
+            let neighbours = neighbours.filter(|it| is_sampled(it.process.pid));
+            recent::growth(neighbours, scraps(device.total), history, time)
+        });
+    }
+
     pub fn verdict(&self) -> Verdict {
         match &self.reason {
             Reason::LargerThanAnyDevice { .. }

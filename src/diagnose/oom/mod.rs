@@ -6,6 +6,7 @@ mod choice;
 pub(crate) mod failing_process;
 pub(crate) mod finding;
 pub(crate) mod free_space;
+pub(crate) mod recent;
 pub(crate) mod request;
 pub(crate) mod resident;
 mod server;
