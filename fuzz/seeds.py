@@ -119,6 +119,11 @@ def counters() -> Iterator[bytes]:
     yield b'DCGM_FI_DRIVER_VERSION, label, "a, b"\nDCGM_FI_DEV_GPU_UTIL, gauge, c\n'
 
 
+def stored_events() -> Iterator[bytes]:
+    stored = (FIXTURES / "events/format-1.jsonl").read_bytes()
+    yield from [stored, *stored.splitlines()]
+
+
 TARGETS = {
     "records": (records, ["ingest/**/*.rs", "client/records/device.rs", "model/report.rs"]),
     "tool-logs": (tool_logs, ["parse/tools/**/*.rs", "parse/lines/*"]),
@@ -126,6 +131,7 @@ TARGETS = {
     "snapshots": (snapshots, ["parse/snapshot/*", "parse/oom/**/*.rs"]),
     "cgroup-paths": (cgroup_paths, ["source/workload/cgroup_ids.rs"]),
     "counters": (counters, ["export/dcgm/counters.rs", "export/dcgm/fields.rs"]),
+    "stored-events": (stored_events, ["events/public.rs", "view/events.rs"]),
 }
 EDGES = [str(2**bits + step) for bits in (31, 32, 60, 63, 64) for step in (-1, 0)] + ["-", "1e308", "null"]
 

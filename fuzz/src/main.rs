@@ -14,6 +14,7 @@ static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match env::var("FUZZ_TARGE
     Ok("snapshots") => fuzzing::snapshots,
     Ok("cgroup-paths") => fuzzing::cgroup_paths,
     Ok("counters") => fuzzing::counters,
+    Ok("stored-events") => fuzzing::stored_events,
     other => panic!("FUZZ_TARGET names no target: {other:?}"),
 });
 

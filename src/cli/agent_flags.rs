@@ -64,7 +64,7 @@ pub(super) struct AgentFlags {
     #[arg(long = "ingest.max-devices-per-owner", env = "VRAMSCOPE_INGEST_MAX_DEVICES_PER_OWNER", value_name = "N", default_value = "512", value_parser = count())]
     max_devices_per_owner: usize,
 
-    /// Where the node's health and the spool are kept [default: /var/lib/vramscope, else the XDG state folder]
+    /// Where the node's health, its latest events and the spool are kept [default: /var/lib/vramscope, else the XDG state folder]
     #[arg(long, env = "VRAMSCOPE_STATE_DIR", value_name = "FOLDER", value_parser = path())]
     state_dir: Option<PathBuf>,
     /// The most that undelivered events may take on disk

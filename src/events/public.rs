@@ -41,6 +41,8 @@ const PUBLIC_ATTRIBUTES: &[&str] = &[
     "k8s.container.name",
     "container.id",
     "slurm.job.id",
+    "slurm.job.user",
+    "slurm.job.account",
     "source",
     "user.id",
     "process.pid",
@@ -78,6 +80,15 @@ const PUBLIC_ATTRIBUTES: &[&str] = &[
     "vramscope.job.certain",
     "vramscope.oom.request_bytes",
     "vramscope.oom_kill.scope",
+    // A workload's totals.
+    "vramscope.workload.gpus",
+    "vramscope.workload.duration",
+    "vramscope.workload.partial",
+    "vramscope.workload.gpu.allocated_seconds",
+    "vramscope.workload.gpu.busy_seconds",
+    "vramscope.workload.gpu.idle_seconds",
+    "vramscope.workload.gpu.energy_joules",
+    "vramscope.workload.gpu.peak_memory_bytes",
 ];
 
 pub(crate) fn public_part(whole: EventRecord) -> EventRecord {

@@ -16,6 +16,7 @@ use crate::diagnose::job::{Focus, in_inputs};
 use crate::diagnose::oom::request::{Question, try_request};
 use crate::diagnose::oom::totals;
 use crate::export::dcgm::{Counters, DcgmView};
+use crate::export::events::store;
 use crate::export::prometheus;
 use crate::ingest::validate;
 use crate::metrics::catalog::labels::HW_VENDOR;
@@ -243,6 +244,21 @@ pub fn counters(input: &[u8]) {
             assert_exposition(&String::from_utf8_lossy(&exposition.text));
         }
         Err(error) => assert_plain(&error.to_string()),
+    }
+}
+
+/// The file of the latest events, as `vramscope events` prints it.
+pub fn stored_events(input: &[u8]) {
+    let Ok(latest) = store::read_events(input) else {
+        return;
+    };
+    let found = latest.find(&Default::default(), |_| true);
+    for record in found.entries.iter().filter_map(|entry| entry.record()) {
+        for record in [events::public::public_part(record.clone()), record] {
+            let line = view::events::json_line(&record).expect("an event is plain data");
+            assert_plain(line.trim_end_matches('\n'));
+            (view::events::readable(&record).split('\n')).for_each(assert_plain);
+        }
     }
 }
 

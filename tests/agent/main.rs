@@ -9,6 +9,7 @@ mod amd;
 mod commands;
 mod dcgm;
 mod delivery;
+mod events;
 mod explain;
 mod health;
 mod history;
