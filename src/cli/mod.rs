@@ -19,6 +19,7 @@ mod output;
 mod report;
 mod run;
 mod serve;
+mod top;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -51,6 +52,8 @@ enum Command {
     Doctor(AgentFlags),
     /// Say whether the node is fit for work; exit 0 if it is, 1 if not, 3 if that is unknown
     Check(check::Args),
+    /// Show the node's health, GPUs, processes and events in the terminal
+    Top(top::Args),
     /// End health problems by hand (as root)
     Clear(clear::Args),
     /// List the node's latest events: faults, failed jobs and reports
@@ -109,6 +112,7 @@ fn dispatch(mut args: Vec<OsString>) -> Result<ExitCode, Failure> {
         Command::Once(flags) => once::run(flags),
         Command::Doctor(flags) => doctor::run(flags),
         Command::Check(args) => check::run(args),
+        Command::Top(args) => top::run(args),
         Command::Clear(args) => clear::run(args),
         Command::Events(args) => events::run(args),
         Command::Report(args) => report::run(args),

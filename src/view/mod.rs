@@ -9,6 +9,7 @@ pub(crate) mod html;
 pub(crate) mod input;
 pub(crate) mod job;
 pub(crate) mod names;
+pub(crate) mod node;
 pub(crate) mod oom;
 pub(crate) mod ranks;
 mod report;
@@ -21,6 +22,7 @@ mod shares;
 pub(crate) mod status;
 mod sum;
 pub(crate) mod terminal;
+pub(crate) mod top;
 mod trace;
 pub(crate) mod usage;
 

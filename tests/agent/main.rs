@@ -24,6 +24,7 @@ mod run;
 mod series;
 mod status_page;
 mod structure;
+mod top;
 mod web;
 mod web_config;
 mod workloads;

@@ -32,8 +32,8 @@ const MAY_IMPORT: [(&str, &str); 20] = [
     ("agent", "source state export monitor server"),
     (
         "cli",
-        "settings_file client model parse ingest diagnose source state metrics view events export \
-         launch monitor server agent",
+        "sync settings_file client model parse ingest diagnose source state metrics view events \
+         export launch monitor server agent",
     ),
     (
         "fuzzing",

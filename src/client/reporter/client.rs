@@ -13,7 +13,8 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 use super::socket;
 
-const MAX_REPLY_BYTES: u64 = 1 << 20;
+/// Enough for the document of a node with thousands of processes.
+const MAX_REPLY_BYTES: u64 = 16 << 20;
 /// Says that a request's records describe the process that sends them. It is a header because
 /// older agents refuse an unknown query parameter.
 pub(crate) const PID_HEADER: &str = "Vramscope-Pid";

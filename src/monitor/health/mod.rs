@@ -1,5 +1,6 @@
 //! Keeps the health verdict current, reports its changes, and saves what it rests on.
 
+mod continuous;
 mod once;
 pub(super) mod store;
 pub(super) mod tracker;
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{io, thread};
 
+pub(crate) use self::continuous::ContinuousSample;
 pub(crate) use self::once::{OneSample, clear_without_agent};
 pub(crate) use self::store::HealthStore;
 pub(crate) use self::tracker::{HealthConfig, HealthTracker};

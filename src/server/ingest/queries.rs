@@ -12,6 +12,7 @@ use crate::model::pushed::{Owner, Peer};
 use crate::monitor::Monitor;
 use crate::server::connections::{self, Response};
 use crate::view::history::HistoryReport;
+use crate::view::node::NodeDocument;
 
 const DEFAULT_HISTORY: Duration = Duration::from_secs(600);
 
@@ -30,6 +31,7 @@ pub(super) fn answer(
     match head.uri.path() {
         "/v1/history" => Some(history(monitor, query)),
         "/v1/events" => Some(events::list(monitor, owner, pid, query).and_then(|it| json(&it))),
+        "/v1/node" => Some(json(&NodeDocument::of(&monitor.node()))),
         _ => None,
     }
 }

@@ -4,7 +4,7 @@ mod allocations;
 mod cgroups;
 mod job_mapping;
 mod kills;
-mod kubelet;
+pub mod kubelet;
 pub mod node;
 mod processes;
 mod prolog;
