@@ -38,11 +38,12 @@ groups:
       runbook_url: docs/alerts.md#vramscopegpuwithoutdriver
   - alert: VramscopeGpuHardwareXid
     expr: vramscope_health_problem_info{problem="xid", severity="critical"} or (last_over_time(vramscope_health_problem_info{problem="xid",
-      severity="critical"}[15m]) and on (job, instance) (up == 0 or (group by (job, instance, node) (last_over_time(vramscope_build_info[15m]))
-      unless on (job, instance) vramscope_build_info unless on (job, instance) last_over_time(up[15m])))
-      and max_over_time(timestamp(vramscope_health_problem_info{problem="xid", severity="critical"})[15m:15s])
-      - on (job, instance, node) group_left () max by (job, instance, node) (max_over_time(timestamp(vramscope_build_info)[15m:15s]))
-      == 0) or ignoring (node_name, summary, holders) vramscope_health_problem{problem="xid", severity="critical"}
+      severity="critical"}[15m]) and on (cluster, job, instance) (up == 0 or (group by (cluster, job,
+      instance, node) (last_over_time(vramscope_build_info[15m])) unless on (cluster, job, instance) vramscope_build_info
+      unless on (cluster, job, instance) last_over_time(up[15m]))) and max_over_time(timestamp(vramscope_health_problem_info{problem="xid",
+      severity="critical"})[15m:15s]) - on (cluster, job, instance, node) group_left () max by (cluster,
+      job, instance, node) (max_over_time(timestamp(vramscope_build_info)[15m:15s])) == 0) or ignoring
+      (node_name, summary, holders) vramscope_health_problem{problem="xid", severity="critical"}
     for: 0s
     labels:
       severity: critical
@@ -59,11 +60,12 @@ groups:
       runbook_url: docs/alerts.md#vramscopegpuhardwarexid
   - alert: VramscopeGpuMinorHardwareXid
     expr: vramscope_health_problem_info{problem="xid", severity="warning"} or (last_over_time(vramscope_health_problem_info{problem="xid",
-      severity="warning"}[15m]) and on (job, instance) (up == 0 or (group by (job, instance, node) (last_over_time(vramscope_build_info[15m]))
-      unless on (job, instance) vramscope_build_info unless on (job, instance) last_over_time(up[15m])))
-      and max_over_time(timestamp(vramscope_health_problem_info{problem="xid", severity="warning"})[15m:15s])
-      - on (job, instance, node) group_left () max by (job, instance, node) (max_over_time(timestamp(vramscope_build_info)[15m:15s]))
-      == 0) or ignoring (node_name, summary, holders) vramscope_health_problem{problem="xid", severity="warning"}
+      severity="warning"}[15m]) and on (cluster, job, instance) (up == 0 or (group by (cluster, job, instance,
+      node) (last_over_time(vramscope_build_info[15m])) unless on (cluster, job, instance) vramscope_build_info
+      unless on (cluster, job, instance) last_over_time(up[15m]))) and max_over_time(timestamp(vramscope_health_problem_info{problem="xid",
+      severity="warning"})[15m:15s]) - on (cluster, job, instance, node) group_left () max by (cluster,
+      job, instance, node) (max_over_time(timestamp(vramscope_build_info)[15m:15s])) == 0) or ignoring
+      (node_name, summary, holders) vramscope_health_problem{problem="xid", severity="warning"}
     for: 0s
     labels:
       severity: warning
@@ -80,10 +82,10 @@ groups:
       runbook_url: docs/alerts.md#vramscopegpuminorhardwarexid
   - alert: VramscopeGpuDriverFault
     expr: vramscope_health_problem_info{problem="driver_fault"} or (last_over_time(vramscope_health_problem_info{problem="driver_fault"}[15m])
-      and on (job, instance) (up == 0 or (group by (job, instance, node) (last_over_time(vramscope_build_info[15m]))
-      unless on (job, instance) vramscope_build_info unless on (job, instance) last_over_time(up[15m])))
+      and on (cluster, job, instance) (up == 0 or (group by (cluster, job, instance, node) (last_over_time(vramscope_build_info[15m]))
+      unless on (cluster, job, instance) vramscope_build_info unless on (cluster, job, instance) last_over_time(up[15m])))
       and max_over_time(timestamp(vramscope_health_problem_info{problem="driver_fault"})[15m:15s]) - on
-      (job, instance, node) group_left () max by (job, instance, node) (max_over_time(timestamp(vramscope_build_info)[15m:15s]))
+      (cluster, job, instance, node) group_left () max by (cluster, job, instance, node) (max_over_time(timestamp(vramscope_build_info)[15m:15s]))
       == 0) or ignoring (node_name, summary, holders) vramscope_health_problem{problem="driver_fault"}
     for: 0s
     labels:
@@ -101,10 +103,10 @@ groups:
       runbook_url: docs/alerts.md#vramscopegpudriverfault
   - alert: VramscopeGpuRecoveryNeeded
     expr: vramscope_health_problem_info{problem="recovery_needed"} or (last_over_time(vramscope_health_problem_info{problem="recovery_needed"}[15m])
-      and on (job, instance) (up == 0 or (group by (job, instance, node) (last_over_time(vramscope_build_info[15m]))
-      unless on (job, instance) vramscope_build_info unless on (job, instance) last_over_time(up[15m])))
+      and on (cluster, job, instance) (up == 0 or (group by (cluster, job, instance, node) (last_over_time(vramscope_build_info[15m]))
+      unless on (cluster, job, instance) vramscope_build_info unless on (cluster, job, instance) last_over_time(up[15m])))
       and max_over_time(timestamp(vramscope_health_problem_info{problem="recovery_needed"})[15m:15s])
-      - on (job, instance, node) group_left () max by (job, instance, node) (max_over_time(timestamp(vramscope_build_info)[15m:15s]))
+      - on (cluster, job, instance, node) group_left () max by (cluster, job, instance, node) (max_over_time(timestamp(vramscope_build_info)[15m:15s]))
       == 0) or ignoring (node_name, summary, holders) vramscope_health_problem{problem="recovery_needed"}
     for: 0s
     labels:
@@ -122,11 +124,12 @@ groups:
       runbook_url: docs/alerts.md#vramscopegpurecoveryneeded
   - alert: VramscopeGpuUncorrectableEcc
     expr: vramscope_health_problem_info{problem=~"ecc|sram", action!="monitor"} or (last_over_time(vramscope_health_problem_info{problem=~"ecc|sram",
-      action!="monitor"}[15m]) and on (job, instance) (up == 0 or (group by (job, instance, node) (last_over_time(vramscope_build_info[15m]))
-      unless on (job, instance) vramscope_build_info unless on (job, instance) last_over_time(up[15m])))
-      and max_over_time(timestamp(vramscope_health_problem_info{problem=~"ecc|sram", action!="monitor"})[15m:15s])
-      - on (job, instance, node) group_left () max by (job, instance, node) (max_over_time(timestamp(vramscope_build_info)[15m:15s]))
-      == 0) or ignoring (node_name, summary, holders) vramscope_health_problem{problem=~"ecc|sram", action!="monitor"}
+      action!="monitor"}[15m]) and on (cluster, job, instance) (up == 0 or (group by (cluster, job, instance,
+      node) (last_over_time(vramscope_build_info[15m])) unless on (cluster, job, instance) vramscope_build_info
+      unless on (cluster, job, instance) last_over_time(up[15m]))) and max_over_time(timestamp(vramscope_health_problem_info{problem=~"ecc|sram",
+      action!="monitor"})[15m:15s]) - on (cluster, job, instance, node) group_left () max by (cluster,
+      job, instance, node) (max_over_time(timestamp(vramscope_build_info)[15m:15s])) == 0) or ignoring
+      (node_name, summary, holders) vramscope_health_problem{problem=~"ecc|sram", action!="monitor"}
     for: 0s
     labels:
       severity: '{{ $labels.severity }}'
@@ -160,11 +163,12 @@ groups:
       runbook_url: docs/alerts.md#vramscopegpucorrectedecc
   - alert: VramscopeGpuRemapFailed
     expr: vramscope_health_problem_info{problem="row_remap", action="replace_gpu"} or (last_over_time(vramscope_health_problem_info{problem="row_remap",
-      action="replace_gpu"}[15m]) and on (job, instance) (up == 0 or (group by (job, instance, node) (last_over_time(vramscope_build_info[15m]))
-      unless on (job, instance) vramscope_build_info unless on (job, instance) last_over_time(up[15m])))
-      and max_over_time(timestamp(vramscope_health_problem_info{problem="row_remap", action="replace_gpu"})[15m:15s])
-      - on (job, instance, node) group_left () max by (job, instance, node) (max_over_time(timestamp(vramscope_build_info)[15m:15s]))
-      == 0) or ignoring (node_name, summary, holders) vramscope_health_problem{problem="row_remap", action="replace_gpu"}
+      action="replace_gpu"}[15m]) and on (cluster, job, instance) (up == 0 or (group by (cluster, job,
+      instance, node) (last_over_time(vramscope_build_info[15m])) unless on (cluster, job, instance) vramscope_build_info
+      unless on (cluster, job, instance) last_over_time(up[15m]))) and max_over_time(timestamp(vramscope_health_problem_info{problem="row_remap",
+      action="replace_gpu"})[15m:15s]) - on (cluster, job, instance, node) group_left () max by (cluster,
+      job, instance, node) (max_over_time(timestamp(vramscope_build_info)[15m:15s])) == 0) or ignoring
+      (node_name, summary, holders) vramscope_health_problem{problem="row_remap", action="replace_gpu"}
     for: 0s
     labels:
       severity: '{{ $labels.severity }}'
@@ -265,13 +269,14 @@ groups:
       runbook: docs/alerts.md#vramscopegpuoverheated
       runbook_url: docs/alerts.md#vramscopegpuoverheated
   - alert: VramscopeGpuHeldButIdle
-    expr: ((max by (job, instance, node, hw_id, device, hw_model, mig_gpu_instance) (max_over_time(hw_gpu_utilization_ratio[5m])
-      or max_over_time(vramscope_mig_activity_ratio{engine="graphics"}[5m])) unless on (job, instance,
-      hw_id, device, hw_model) vramscope_gpu_up == 0) < 0.01) * on (job, instance, node, hw_id, device,
-      hw_model, mig_gpu_instance) group_right () group by (job, instance, node, hw_id, device, hw_model,
-      mig_gpu_instance, k8s_namespace_name, k8s_pod_name, slurm_job_id, container_id) (vramscope_gpu_allocation_info
-      or sum by (job, instance, node, hw_id, device, hw_model, mig_gpu_instance, k8s_namespace_name, k8s_pod_name,
-      slurm_job_id, container_id) (vramscope_process_gpu_memory_bytes) > 1073741824)
+    expr: ((max by (cluster, job, instance, node, hw_id, device, hw_model, mig_gpu_instance) (max_over_time(hw_gpu_utilization_ratio[5m])
+      or max_over_time(vramscope_mig_activity_ratio{engine="graphics"}[5m])) unless on (cluster, job,
+      instance, hw_id, device, hw_model) vramscope_gpu_up == 0) < 0.01) * on (cluster, job, instance,
+      node, hw_id, device, hw_model, mig_gpu_instance) group_right () group by (cluster, job, instance,
+      node, hw_id, device, hw_model, mig_gpu_instance, k8s_namespace_name, k8s_pod_name, slurm_job_id,
+      container_id) (vramscope_gpu_allocation_info or sum by (cluster, job, instance, node, hw_id, device,
+      hw_model, mig_gpu_instance, k8s_namespace_name, k8s_pod_name, slurm_job_id, container_id) (vramscope_process_gpu_memory_bytes)
+      > 1073741824)
     for: 1h
     labels:
       severity: info
@@ -327,11 +332,11 @@ groups:
       runbook_url: docs/alerts.md#vramscopeworkloadoomkill
   - alert: VramscopePoolOom
     expr: (max_over_time(vramscope_oom_failures_total[15m]) and time() - max_over_time(vramscope_oom_last_timestamp_seconds[15m])
-      < 900) or (sum by (job, instance, node, k8s_namespace_name, k8s_pod_name, slurm_job_id, container_id,
-      k8s_container_name, user_id, client_address) (max_over_time(vramscope_pool_ooms_total[15m]) > 0
-      and (increase(vramscope_pool_ooms_total[15m]) > 0 or (last_over_time(vramscope_pool_ooms_total[15m])
+      < 900) or (sum by (cluster, job, instance, node, k8s_namespace_name, k8s_pod_name, slurm_job_id,
+      container_id, k8s_container_name, user_id, client_address) (max_over_time(vramscope_pool_ooms_total[15m])
+      > 0 and (increase(vramscope_pool_ooms_total[15m]) > 0 or (last_over_time(vramscope_pool_ooms_total[15m])
       unless ignoring (node, pod) last_over_time(vramscope_pool_ooms_total[1h] offset 15m)))) unless on
-      (job, instance, k8s_namespace_name, k8s_pod_name, slurm_job_id, container_id, k8s_container_name,
+      (cluster, job, instance, k8s_namespace_name, k8s_pod_name, slurm_job_id, container_id, k8s_container_name,
       user_id, client_address) last_over_time(vramscope_oom_last_timestamp_seconds[15m]))
     for: 0s
     labels:
@@ -364,10 +369,10 @@ groups:
 - name: vramscope-agent
   rules:
   - alert: VramscopeAgentDown
-    expr: ((up and on (job, instance) last_over_time(vramscope_build_info[1d])) or up{job=~".*vramscope.*"}
-      or ((group by (job, instance, node) (last_over_time(vramscope_build_info[3m])) or on (job, instance)
-      0 * group by (job, instance, node) (last_over_time(vramscope_build_info[1h]))) unless on (job, instance)
-      last_over_time(up[1h]))) == 0
+    expr: ((up and on (cluster, job, instance) last_over_time(vramscope_build_info[1d])) or up{job=~".*vramscope.*"}
+      or ((group by (cluster, job, instance, node) (last_over_time(vramscope_build_info[3m])) or on (cluster,
+      job, instance) 0 * group by (cluster, job, instance, node) (last_over_time(vramscope_build_info[1h])))
+      unless on (cluster, job, instance) last_over_time(up[1h]))) == 0
     for: 5m
     labels:
       severity: warning
@@ -388,9 +393,10 @@ groups:
       runbook: docs/alerts.md#vramscopesourcestale
       runbook_url: docs/alerts.md#vramscopesourcestale
   - alert: VramscopeHealthUnknown
-    expr: sum by (job, instance, node) (vramscope_gpu_pci_devices) > 0 unless on (job, instance) vramscope_health_status
-      unless on (job, instance) (vramscope_source_age_seconds{source=~"nvml|amdgpu"} and vramscope_source_up
-      == 0) and on (job, instance) vramscope_source_up{source="nvml"} == 0
+    expr: sum by (cluster, job, instance, node) (vramscope_gpu_pci_devices) > 0 unless on (cluster, job,
+      instance) vramscope_health_status unless on (cluster, job, instance) (vramscope_source_age_seconds{source=~"nvml|amdgpu"}
+      and vramscope_source_up == 0) and on (cluster, job, instance) vramscope_source_up{source="nvml"}
+      == 0
     for: 15m
     labels:
       severity: warning
@@ -401,8 +407,9 @@ groups:
       runbook: docs/alerts.md#vramscopehealthunknown
       runbook_url: docs/alerts.md#vramscopehealthunknown
   - alert: VramscopeWrongLogsEndpoint
-    expr: sum by (job, instance, node) (increase(vramscope_otlp_failed_requests_total{signal="logs", reason="wrong_endpoint"}[15m]))
-      > 0 and on (job, instance) vramscope_otlp_up{signal="logs"} == 0
+    expr: sum by (cluster, job, instance, node) (increase(vramscope_otlp_failed_requests_total{signal="logs",
+      reason="wrong_endpoint"}[15m])) > 0 and on (cluster, job, instance) vramscope_otlp_up{signal="logs"}
+      == 0
     for: 5m
     labels:
       severity: warning
@@ -436,7 +443,8 @@ groups:
       runbook: docs/alerts.md#vramscopespoolunwritable
       runbook_url: docs/alerts.md#vramscopespoolunwritable
   - alert: VramscopeEventsDropped
-    expr: sum by (job, instance, node, reason) (increase(vramscope_events_dropped_total[15m])) > 0
+    expr: sum by (cluster, job, instance, node, reason) (increase(vramscope_events_dropped_total[15m]))
+      > 0
     for: 0s
     labels:
       severity: warning

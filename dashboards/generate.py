@@ -1,4 +1,4 @@
-"""Writes the dashboards and the alert rules, here and in the chart. With --check, only compares."""
+"""Writes the dashboards and the rules, here and in the chart. With --check, only compares."""
 
 import argparse
 import json
@@ -7,15 +7,16 @@ from pathlib import Path
 
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
-from source import agent, alerts, fleet, node, workload
+from source import agent, alerts, fleet, node, recording, usage, workload
 
 HERE = Path(__file__).resolve().parent
 CHART = HERE.parent / "helm/vramscope/files"
 
 
 def files() -> dict[Path, str]:
-    wanted = dict.fromkeys([HERE / "alerts.yaml", CHART / "alerts.yaml"], alerts.rules_file())
-    for board in (fleet.board(), node.board(), workload.board(), agent.board()):
+    rules = {"alerts.yaml": alerts.rules_file(), "recording-rules.yaml": recording.rules_file()}
+    wanted = {folder / name: text for name, text in rules.items() for folder in (HERE, CHART)}
+    for board in (fleet.board(), usage.board(), node.board(), workload.board(), agent.board()):
         text = json.dumps(board.build(), cls=JSONEncoder, indent=2) + "\n"
         for folder in (HERE, CHART / "dashboards"):
             wanted[folder / f"{board.name}.json"] = text

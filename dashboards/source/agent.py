@@ -2,8 +2,8 @@
 
 from . import promql
 from .board import Board, Column
-from .promql import NODE, rate
-from .style import COUNT, FAULTS, NONE_REPORTED, SECONDS, WARNINGS, Look
+from .promql import NODE, highest, most, rate
+from .style import A_NODE, COUNT, FAULTS, NONE_REPORTED, SECONDS, WARNINGS, Look
 
 AGE = "vramscope_source_age_seconds{}"
 # 0 works, 1 has never worked, 2 has stopped.
@@ -21,7 +21,7 @@ def board() -> Board:
 
 def of_agents(expression: str) -> str:
     """Other exporters have `process_*` series too."""
-    return f"topk(10, {expression} and on ({NODE}) vramscope_build_info{{}})"
+    return f"{expression} and on ({NODE}) vramscope_build_info{{}}"
 
 
 def add_overview(board: Board) -> None:
@@ -92,7 +92,7 @@ def add_overview(board: Board) -> None:
         "Oldest samples",
         "The ten sources with the longest time since a good sample. Slow ones are read every 4 s.",
         "s",
-        {"{{instance}} {{source}}": f"topk(10, {AGE})"},
+        {A_NODE + " {{source}}": highest(AGE)},
         width=12,
     )
     board.graph(
@@ -124,7 +124,7 @@ def add_delivery(board: Board) -> None:
         "Fullest spools",
         "The ten fullest. An agent has a spool only with an OTLP endpoint for logs.",
         "percentunit",
-        {"{{instance}}": f"topk(10, {promql.SPOOL_SHARE})"},
+        {A_NODE: highest(promql.SPOOL_SHARE)},
     )
     board.graph(
         "OTLP requests",
@@ -150,7 +150,7 @@ def add_ingest_and_cost(board: Board) -> None:
         "Live devices",
         "The ten agents with the most source-device pairs. `--ingest.max-devices` is the limit.",
         "short",
-        {"{{instance}}": "topk(10, vramscope_ingest_devices{})"},
+        {A_NODE: highest("vramscope_ingest_devices{}")},
     )
     board.table(
         "Refused requests",
@@ -165,14 +165,14 @@ def add_ingest_and_cost(board: Board) -> None:
         "CPU",
         "The ten busiest agents, in cores, without their NVML child.",
         "short",
-        {"{{instance}}": of_agents(rate("process_cpu_seconds_total{}"))},
+        {A_NODE: most(of_agents(rate("process_cpu_seconds_total{}")))},
         width=6,
     )
     board.graph(
         "Resident memory",
         "The ten largest agents, without their NVML child.",
         "bytes",
-        {"{{instance}}": of_agents("process_resident_memory_bytes{}")},
+        {A_NODE: highest(of_agents("process_resident_memory_bytes{}"))},
         width=6,
     )
     board.graph(
@@ -180,7 +180,7 @@ def add_ingest_and_cost(board: Board) -> None:
         "The ten agents with a call in NVIDIA's driver for the largest share of time. "
         "Each reads less often to stay under 10%.",
         "percentunit",
-        {"{{instance}}": f"topk(10, {rate('vramscope_nvml_call_seconds_total{}')})"},
+        {A_NODE: most(rate("vramscope_nvml_call_seconds_total{}"))},
         width=6,
     )
     board.table(

@@ -1,9 +1,9 @@
 """Which GPUs are unfit for work and what do they need? Which are nearly full, or held but idle?"""
 
-from . import problems, promql
+from . import annotations, problems, promql
 from .board import Board, Column
-from .promql import GPU, NODE, SLICE, WORKLOAD
-from .style import BYTES, COUNT, FAULTS, FULLNESS, NONE_REPORTED, SHARE, WARNINGS
+from .promql import GPU, NODE, SLICE, WORKLOAD, highest, most, only, rate
+from .style import A_GPU, A_NODE, AMOUNT, BYTES, COUNT, FAULTS, FULLNESS, NONE_REPORTED, SHARE, WARNINGS, Look
 
 HOLDER = f"{WORKLOAD}, process_executable_name"
 # The programs on each GPU, and the pods that were given it and run none.
@@ -13,9 +13,9 @@ HOLDERS = (
 )
 USED = f"max by ({GPU}) (hw_gpu_memory_usage_bytes{{}} / hw_gpu_memory_limit_bytes{{}})"
 UTILIZATION = 'hw_gpu_utilization_ratio{hw_gpu_task="general"}'
+SHARES = "vramscope_gpu_allocation_share_ratio{}"
 IDLE_FOR = "15m"
 LIST = 200
-A_GPU = "{{instance}} GPU {{device}}"
 
 
 def with_holders(per_gpu: str) -> str:
@@ -25,6 +25,10 @@ def with_holders(per_gpu: str) -> str:
 
 def board() -> Board:
     board = Board("fleet", __doc__)
+    board.annotate(annotations.problems('severity="critical"', "Critical problems"))
+    # A large fleet has some of these at every step.
+    for frequent in (annotations.xids(), annotations.FAILED_ALLOCATIONS, annotations.OOM_KILLS):
+        board.annotate(frequent, shown=False)
     add_health(board)
     add_counts(board)
     add_lists(board)
@@ -90,11 +94,13 @@ def add_counts(board: Board) -> None:
         COUNT,
         8,
     )
+    idle = f"group by ({SLICE}) ({promql.held_but_idle(IDLE_FOR)})"
     board.stat(
         "Held but idle",
-        f"GPUs and MIG instances that are held and did no work in the last {IDLE_FOR}.",
-        f"sum(group by ({SLICE}) ({promql.held_but_idle(IDLE_FOR)}) or 0 * ({promql.peak_load(IDLE_FOR)}))",
-        WARNINGS,
+        f"GPUs that are held and did no work in the last {IDLE_FOR}. "
+        "A MIG instance counts by its slices, or as one where nothing says who was given it.",
+        f"sum(sum by ({SLICE}) ({SHARES}) and {idle} or {idle} or 0 * ({promql.peak_load(IDLE_FOR)}))",
+        Look(AMOUNT.unit, [(0, "green"), (0.01, "orange")], decimals=1),
         8,
     )
 
@@ -116,16 +122,16 @@ def add_lists(board: Board) -> None:
         [Column("Peak load", f"topk({LIST}, {promql.held_but_idle(IDLE_FOR)})", SHARE)],
         empty=NONE_REPORTED,
     )
+    workload = f"cluster, {WORKLOAD}"
+    largest = f"topk({LIST}, sum by ({workload}) (vramscope_process_gpu_memory_bytes{{}}))"
     board.table(
         "Workloads by GPU memory",
-        "What each workload's processes hold, on all of its nodes. The row with no name is everything else.",
-        WORKLOAD,
+        "What each workload's processes hold, on all of its nodes. The row with no name is everything else. "
+        "A shared GPU counts in equal parts, and a MIG instance by its slices.",
+        workload,
         [
-            Column(
-                "GPU memory",
-                f"topk({LIST}, sum by ({WORKLOAD}) (vramscope_process_gpu_memory_bytes{{}}))",
-                BYTES,
-            )
+            Column("GPU memory", largest, BYTES),
+            Column("GPUs held", only(f"sum by ({workload}) ({SHARES})", largest), Look("none", decimals=2)),
         ],
         width=24,
     )
@@ -158,27 +164,21 @@ def add_saturation_and_errors(board: Board) -> None:
     board.row("Saturation")
     board.graph(
         "Most throttled GPUs",
-        "The ten GPUs that spent the most time held back by heat or by their power cap.",
+        "The ten longest times in which a GPU was held back by heat or by its power cap.",
         "percentunit",
-        {
-            A_GPU + " {{reason}}": "topk(10, rate(vramscope_gpu_throttled_seconds_total"
-            '{reason=~"power|thermal"}[$__rate_interval]))'
-        },
+        {A_GPU + " {{reason}}": most(rate('vramscope_gpu_throttled_seconds_total{reason=~"power|thermal"}'))},
     )
     board.graph(
         "Hottest GPUs",
-        "The ten highest core temperatures.",
+        "The ten GPUs whose cores were hottest in the time range.",
         "celsius",
-        {A_GPU: 'topk(10, hw_temperature_celsius{hw_sensor_location="gpu"})'},
+        {A_GPU: highest('hw_temperature_celsius{hw_sensor_location="gpu"}')},
     )
     board.graph(
         "Hosts short of memory",
         "The ten nodes whose tasks waited longest for host memory (PSI).",
         "percentunit",
-        {
-            "{{instance}}": "topk(10, rate(vramscope_host_stall_seconds_total"
-            '{resource="memory", scope="some"}[$__rate_interval]))'
-        },
+        {A_NODE: most(rate('vramscope_host_stall_seconds_total{resource="memory", scope="some"}'))},
     )
     board.row("Errors")
     board.graph(
@@ -200,5 +200,5 @@ def add_saturation_and_errors(board: Board) -> None:
         "OOM kills a minute",
         "The ten nodes whose kernel killed the most processes for host memory.",
         "short",
-        {"{{instance}}": "topk(10, 60 * rate(vramscope_host_oom_kills_total{}[$__rate_interval]))"},
+        {A_NODE: most(f"60 * {rate('vramscope_host_oom_kills_total{}')}")},
     )

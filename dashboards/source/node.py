@@ -1,11 +1,10 @@
 """What is this GPU doing: memory by process, compute, power, heat, links, errors, host pressure?"""
 
-from . import problems
+from . import annotations, problems
 from .board import NODES, Board, Column
 from .promql import GPU, SLICE, WORKLOAD, rate
-from .style import AGO, BYTES, COUNT, FAULTS, FULLNESS, NONE_REPORTED, SHARE, WARNINGS, Look
+from .style import A_GPU, A_NODE, AGO, BYTES, COUNT, FAULTS, FULLNESS, NONE_REPORTED, SHARE, WARNINGS, Look
 
-A_GPU = "{{instance}} GPU {{device}}"
 STATE = Look("none", [(0, "green"), (1, "orange"), (2, "red")], ["ok", "degraded", "failed"])
 FLAG = Look("none", [(0, "green"), (1, "red")], ["no", "yes"])
 
@@ -14,9 +13,13 @@ def board() -> Board:
     board = Board("node", __doc__)
     board.variable("gpu", "GPU", f"vramscope_gpu_info{{{NODES}}}", "device")
     board.scope = f'{NODES}, device=~"$gpu"'
+    board.annotate(annotations.problems("", "Problems"))
+    board.annotate(annotations.xids())
     for add in (add_overview, add_memory, add_compute, add_power_and_heat, add_links, add_errors):
         add(board)
     board.scope = NODES
+    board.annotate(annotations.FAILED_ALLOCATIONS)
+    board.annotate(annotations.OOM_KILLS)
     add_host(board)
     return board
 
@@ -239,9 +242,9 @@ def add_host(board: Board) -> None:
         "Used is the total less what programs can still take without swapping.",
         "bytes",
         {
-            "{{instance}} used": 'system_memory_usage_bytes{system_memory_state="used"}',
-            "{{instance}} total": "system_memory_limit_bytes{}",
-            "{{instance}} swap": 'system_paging_usage_bytes{system_paging_state="used"}',
+            A_NODE + " used": 'system_memory_usage_bytes{system_memory_state="used"}',
+            A_NODE + " total": "system_memory_limit_bytes{}",
+            A_NODE + " swap": 'system_paging_usage_bytes{system_paging_state="used"}',
         },
         width=6,
     )
@@ -249,20 +252,20 @@ def add_host(board: Board) -> None:
         "Stalls",
         "The share of time in which some task waited for each resource (PSI).",
         "percentunit",
-        {"{{instance}} {{resource}}": rate('vramscope_host_stall_seconds_total{scope="some"}')},
+        {A_NODE + " {{resource}}": rate('vramscope_host_stall_seconds_total{scope="some"}')},
         width=6,
     )
     board.graph(
         "Swapping",
         "Bytes moved to and from swap.",
         "Bps",
-        {"{{instance}} {{system_paging_direction}}": rate("vramscope_host_swapped_bytes_total{}")},
+        {A_NODE + " {{system_paging_direction}}": rate("vramscope_host_swapped_bytes_total{}")},
         width=6,
     )
     board.graph(
         "OOM kills a minute",
         "Processes that the kernel killed for host memory.",
         "short",
-        {"{{instance}}": f"60 * {rate('vramscope_host_oom_kills_total{}')}"},
+        {A_NODE: f"60 * {rate('vramscope_host_oom_kills_total{}')}"},
         width=6,
     )

@@ -1,12 +1,13 @@
 """Expressions that dashboards and alerts share.
 
 Every selector is written with braces, even empty ones, so that `scoped` can find it. A join on the
-GPU names the node as well, and has at most one series for each GPU on one of its sides.
+GPU names the node as well, and has at most one series for each GPU on one of its sides. Every join
+names `cluster`, which does no harm where no series has that label.
 """
 
 import re
 
-NODE = "job, instance"
+NODE = "cluster, job, instance"
 GPU = f"{NODE}, hw_id, device, hw_model"
 # What can be handed to a workload: a whole GPU or one GPU instance.
 SLICE = f"{GPU}, mig_gpu_instance"
@@ -69,6 +70,32 @@ def held_but_idle(window: str) -> str:
 
 def rate(selector: str) -> str:
     return f"rate({selector}[$__rate_interval])"
+
+
+# The whole time range, whichever of its steps is being computed.
+WHOLE_RANGE = "[$__range] @ end()"
+
+
+def only(expression: str, chosen: str) -> str:
+    return f"({expression}) and {chosen}"
+
+
+def at_every_step(expression: str) -> str:
+    return f"({expression})[$__range:$__interval] @ end()"
+
+
+def highest(expression: str, lines: int = 10) -> str:
+    """The series with the highest peaks in the time range. `topk` alone would choose anew at each step."""
+    return only(expression, f"topk({lines}, max_over_time({at_every_step(expression)}))")
+
+
+def lowest(expression: str, lines: int) -> str:
+    return only(expression, f"bottomk({lines}, min_over_time({at_every_step(expression)}))")
+
+
+def most(expression: str, lines: int = 10) -> str:
+    """The rates that add up to the most over the time range."""
+    return only(expression, f"topk({lines}, sum_over_time({at_every_step(expression)}))")
 
 
 def scoped(expression: str, matchers: str) -> str:

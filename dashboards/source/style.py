@@ -11,7 +11,13 @@ NOT_REPORTED = "not reported"
 # For a list that is empty when all is well.
 NONE_REPORTED = "none reported"
 
+# For legends. A label that a series lacks is left empty.
+A_NODE = "{{cluster}} {{instance}}"
+A_GPU = A_NODE + " GPU {{device}}"
+A_WORKLOAD = A_NODE + " {{k8s_pod_name}}{{slurm_job_id}}{{container_id}}"
+
 HEADINGS = {
+    "cluster": "Cluster",
     "instance": "Node",
     "device": "GPU",
     "hw_model": "Model",
@@ -21,6 +27,9 @@ HEADINGS = {
     "k8s_pod_name": "Pod",
     "k8s_container_name": "Container",
     "slurm_job_id": "Slurm job",
+    "slurm_job_user": "Slurm user",
+    "slurm_job_account": "Slurm account",
+    "team_name": "Team",
     "container_id": "Container id",
     "process_executable_name": "Process",
     "process_pid": "PID",
@@ -81,6 +90,8 @@ BYTES = Look("bytes")
 SHARE = Look("percentunit", decimals=0)
 FULLNESS = Look("percentunit", [(0, "green"), (0.85, "orange"), (0.95, "red")], decimals=0)
 SECONDS = Look("s")
+# For GPUs, of which a workload can hold a part, and for their hours.
+AMOUNT = Look("locale", decimals=1)
 # For milliseconds since the epoch.
 AGO = Look("dateTimeFromNow")
 PRESSURE = Look("none", [(0, "green"), (2, "orange"), (3, "red")], ["low", "medium", "high", "critical"])
@@ -98,8 +109,16 @@ def link(title: str, url: str) -> dashboard.DashboardLink:
     return builder
 
 
-def label_column(label: str, row: Sequence[str]) -> list[model.DynamicConfigValue]:
-    """A node or a GPU leads to its dashboard, and so does a workload, on all of its nodes."""
+def keeping(variables: Sequence[str]) -> list[str]:
+    """The parts of an address that pass the variables' values on."""
+    return [f"${{{name}:queryparam}}" for name in variables]
+
+
+def label_column(label: str, row: Sequence[str], shared: Sequence[str]) -> list[model.DynamicConfigValue]:
+    """A node or a GPU leads to its dashboard, and so does a workload, on all of its nodes.
+
+    The variables in `shared` keep their values.
+    """
     # A pool's device is in its producer's own numbering.
     if label == "device" and "source" in row:
         return properties({"displayName": "Device"})
@@ -112,7 +131,7 @@ def label_column(label: str, row: Sequence[str]) -> list[model.DynamicConfigValu
     links = []
     if label in targets:
         board, variables = targets[label]
-        kept = ["${__url_time_range}", "${datasource:queryparam}", "${job:queryparam}"]
+        kept = ["${__url_time_range}", *keeping(shared)]
         chosen = [f"var-{name}=${{__data.fields.{field}}}" for name, field in variables.items()]
         links.append(link("Open its dashboard", f"/d/vramscope-{board}?{'&'.join(kept + chosen)}"))
     return properties({"displayName": HEADINGS[label], "links": [each.build() for each in links]})

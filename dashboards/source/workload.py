@@ -1,10 +1,14 @@
 """Is this job heading for an OOM: reserved against live memory, fragmentation, retries, its failures?"""
 
-from .board import NODES, Board, Column
-from .promql import NODE, OWNER, WORKLOAD, rate
-from .style import AGO, BYTES, COUNT, FULLNESS, NONE_REPORTED, PRESSURE, SHARE, WARNINGS, Look
+from dataclasses import replace
 
-WORKLOADS = f'{NODES}, k8s_namespace_name=~"$namespace", k8s_pod_name=~"$pod", slurm_job_id=~"$slurm_job"'
+from . import annotations
+from .board import NODES, Board, Column
+from .promql import GPU, NODE, OWNER, WORKLOAD, highest, lowest, rate, scoped
+from .style import A_WORKLOAD, AGO, BYTES, COUNT, FULLNESS, NONE_REPORTED, PRESSURE, SHARE, WARNINGS, Look
+
+CHOSEN = 'k8s_namespace_name=~"$namespace", k8s_pod_name=~"$pod", slurm_job_id=~"$slurm_job"'
+WORKLOADS = f"{NODES}, {CHOSEN}"
 POOLS = f'{WORKLOADS}, source=~"$source"'
 # The agent has a level for the host and for each GPU too, where a full cache counts as used.
 PUSHED = '{source!~"host|nvml|amdgpu"}'
@@ -18,7 +22,6 @@ KILLS = "vramscope_workload_oom_kills_total{}"
 LAST_KILL = "1000 * max_over_time(vramscope_workload_last_oom_kill_timestamp_seconds{}[$__range])"
 LAST_FAILURE = "1000 * max_over_time(vramscope_oom_last_timestamp_seconds{}[$__range])"
 
-A_WORKLOAD = "{{instance}} {{k8s_pod_name}}{{slurm_job_id}}{{container_id}}"
 A_POOL = A_WORKLOAD + " {{source}}/{{device}}"
 LINES = 20
 
@@ -35,13 +38,28 @@ def board() -> Board:
     board.variable("pod", "Pod", f'{{{known}, {NODES}, k8s_namespace_name=~"$namespace"}}', "k8s_pod_name")
     board.variable("slurm_job", "Slurm job", f"{{{known}, {NODES}}}", "slurm_job_id")
     board.variable("source", "Source", f"{{{known}, {WORKLOADS}}}", "source")
-    for add in (add_outlook, add_pools, add_failures, add_host):
+    for add in (add_annotations, add_outlook, add_gpu_use, add_pools, add_failures, add_host):
         add(board)
     return board
 
 
 def top(expression: str) -> str:
-    return f"topk({LINES}, {expression})"
+    return highest(expression, LINES)
+
+
+def add_annotations(board: Board) -> None:
+    board.scope = WORKLOADS
+    board.annotate(annotations.FAILED_ALLOCATIONS)
+    board.annotate(annotations.OOM_KILLS)
+    # A fault can end the workload before the next scrape.
+    held = (
+        "last_over_time(vramscope_gpu_allocation_info{}[$__rate_interval])"
+        " or last_over_time(vramscope_process_gpu_memory_bytes{}[$__rate_interval])"
+    )
+    board.scope = NODES
+    for fault in (annotations.problems("", "Problems of its GPUs"), annotations.xids("Xids of its GPUs")):
+        on_its_gpus = f"({fault.expression}) and on ({GPU}) ({scoped(held, CHOSEN)})"
+        board.annotate(replace(fault, expression=on_its_gpus))
 
 
 def add_outlook(board: Board) -> None:
@@ -102,6 +120,38 @@ def add_outlook(board: Board) -> None:
     )
 
 
+def add_gpu_use(board: Board) -> None:
+    def per_second(counter: str) -> str:
+        return f"sum by ({NODE}, {WORKLOAD}) ({rate(f'vramscope_workload_gpu_{counter}_total{{}}')})"
+
+    # A counter stands still while its figure is unknown, and after the workload's end.
+    held = f"{per_second('allocated_seconds')} > 0"
+    counted, idle = per_second("busy_seconds"), per_second("idle_seconds")
+    busy = f"{counted} > 0 or ({counted} and {idle} > 0)"
+    board.row("Use of its GPUs")
+    board.scope = WORKLOADS
+    board.graph(
+        "GPU utilisation",
+        "The workload's own busy time against the GPUs that it holds. On a shared GPU it is above 100% "
+        "when it takes more than its equal part. MIG instances report it from Hopper on.",
+        "percentunit",
+        {A_WORKLOAD: top(f"({busy}) / ({held})")},
+    )
+    board.graph(
+        "GPUs held and busy",
+        "A shared GPU counts in equal parts, and a MIG instance by its slices. "
+        "A workload that was given no GPU can still keep one busy.",
+        "none",
+        {A_WORKLOAD + " held": top(held), A_WORKLOAD + " busy": top(busy)},
+    )
+    board.graph(
+        "GPU power",
+        "The workload's part of what its GPUs draw.",
+        "watt",
+        {A_WORKLOAD: top(f"{per_second('energy_joules')} > 0")},
+    )
+
+
 def add_pools(board: Board) -> None:
     board.row("Allocator")
     board.scope = POOLS
@@ -140,7 +190,7 @@ def add_pools(board: Board) -> None:
         "Room left",
         "The share of its reach that each pool can still use, for those with the least.",
         "percentunit",
-        {A_POOL: f"bottomk({LINES}, vramscope_pressure_available_ratio{PUSHED})"},
+        {A_POOL: lowest(f"vramscope_pressure_available_ratio{PUSHED}", LINES)},
     )
     board.graph(
         "Retries and OOMs a minute",

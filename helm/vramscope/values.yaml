@@ -135,7 +135,7 @@ spool:
   folder: ""
 
 metrics:
-  # -- `full`, or `minimal` for only the series that the alerts and the Fleet dashboard read.
+  # -- `full`, or `minimal` for only the series that the rules and the Fleet and Usage dashboards read.
   preset: full
   # -- Regular expressions over whole family names. Only these are exported, or they are added to `minimal`.
   include: []
@@ -188,7 +188,7 @@ monitor:
   spec: {}
 
 prometheusRule:
-  # -- The alerts, as a PrometheusRule.
+  # -- The alerts and the recording rules, as a PrometheusRule.
   enabled: false
   # -- Its namespace. Empty for the release's.
   namespace: ""
@@ -200,6 +200,8 @@ prometheusRule:
   runbookUrl: ""
   # -- Settings for single alerts, by name: `enabled`, `for`, `labels` and `annotations`.
   alerts: {}
+  # -- Include the rules that the Usage and waste dashboard needs. Of several releases, leave them on in one.
+  recordingRules: true
 
 dashboards:
   # -- The dashboards, as ConfigMaps for Grafana's sidecar.

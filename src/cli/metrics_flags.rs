@@ -10,7 +10,7 @@ use crate::metrics::{catalog, preset};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct MetricsFlags {
-    /// Start from every series, or from those that the alerts and the Fleet dashboard read
+    /// Start from every series, or from those that the rules and the Fleet and Usage dashboards read
     #[arg(
         long = "metrics.preset",
         env = "VRAMSCOPE_METRICS_PRESET",

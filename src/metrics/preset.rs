@@ -25,7 +25,8 @@ impl Series {
 
 pub(crate) type Preset = &'static [(&'static Metric, Series)];
 
-/// What the alerts and the Fleet dashboard read. `tests/real/test_minimal.py` checks it against them.
+/// What the rules and the Fleet and Usage dashboards read. `tests/real/test_minimal.py` checks it
+/// against them.
 #[rustfmt::skip]
 pub(crate) static MINIMAL: Preset = &[
     (&NODE_STATUS, Series::All),
@@ -51,6 +52,11 @@ pub(crate) static MINIMAL: Preset = &[
     (&faults::XID_CLASS_ERRORS, Series::All),
     (&faults::XID_LAST_SEEN, Series::All),
     (&workloads::ALLOCATION, Series::All),
+    (&workloads::ALLOCATION_SHARE, Series::All),
+    (&workloads::GPU_ALLOCATED, Series::All),
+    (&workloads::GPU_BUSY, Series::All),
+    (&workloads::GPU_IDLE, Series::All),
+    (&workloads::GPU_ENERGY, Series::All),
     (&workloads::LAST_OOM_KILL, Series::All),
     (&host::STALL_TIME, Series::With(host::RESOURCE, &["memory"])),
     (&host::OOM_KILLS, Series::All),

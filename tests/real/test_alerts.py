@@ -9,7 +9,7 @@ import yaml
 from chart import VALUE_SETS, of_kind, render
 from promql_parser import parse
 from support import ROOT, tool
-from support.catalogue import available_labels, check_names
+from support.catalogue import available_labels, check_clusters_stay_apart, check_names
 from support.fleet import node_name, patiently, start_fleet
 from support.workloads import gpu_uuid
 
@@ -120,6 +120,7 @@ def test_rules_name_only_what_the_catalogue_has():
         # `node` and `pod` come from the scrape.
         tree = parse(re.sub(r", node\b| ignoring \(node, pod\)", "", rule["expr"]))
         check_names(tree)
+        check_clusters_stay_apart(tree)
         # One phrase serves all the alerts that name a workload, and not all of them have a peer.
         printed = set(re.findall(r"\$labels\.(\w+)", rule["annotations"]["description"]))
         assert printed - {"node", "user_id", "client_address"} <= available_labels(tree), rule["alert"]

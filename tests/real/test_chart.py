@@ -198,7 +198,12 @@ def test_the_readme_lists_every_value_with_its_comment():
 def test_rules_and_dashboards_ship_as_they_are():
     objects = render("--set=prometheusRule.enabled=true,dashboards.enabled=true")
     [rule] = of_kind(objects, "PrometheusRule")
-    assert rule["spec"] == yaml.safe_load((CHART / "files/alerts.yaml").read_text())
+    alerts, recording = (
+        yaml.safe_load((CHART / f"files/{name}.yaml").read_text()) for name in ("alerts", "recording-rules")
+    )
+    assert rule["spec"] == {"groups": alerts["groups"] + recording["groups"]}
+    without = render("--set=prometheusRule.enabled=true,prometheusRule.recordingRules=false")
+    assert [found["spec"] for found in of_kind(without, "PrometheusRule")] == [alerts]
     maps = of_kind(objects, "ConfigMap")
     assert {found["metadata"]["labels"]["grafana_dashboard"] for found in maps} == {"1"}
     shipped = sorted(text for found in maps for text in found["data"].values())

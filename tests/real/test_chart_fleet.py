@@ -146,7 +146,9 @@ def test_single_alerts_are_disabled_labelled_and_linked(tmp_path):
     oom = expected["VramscopePoolOom"]
     oom |= {"for": "2m", "labels": {"severity": "info", "team": "ml"}}
     oom["annotations"]["runbook_url"] = "https://docs.example/oom?pod={{ $labels.k8s_pod_name }}"
-    assert alerts(rule["spec"]) == expected
+    *alerting, recording = rule["spec"]["groups"]
+    assert alerts({"groups": alerting}) == expected
+    assert [recording] == yaml.safe_load((CHART / "files/recording-rules.yaml").read_text())["groups"]
 
     (tmp_path / "rules.yaml").write_text(yaml.safe_dump(rule["spec"]))
     subprocess.run([tool("promtool"), "check", "rules", "--lint-fatal", tmp_path / "rules.yaml"], check=True)
@@ -156,4 +158,4 @@ def test_a_group_without_alerts_is_left_out():
     first, *others = yaml.safe_load((CHART / "files/alerts.yaml").read_text())["groups"]
     disabled = [f"--set=prometheusRule.alerts.{rule['alert']}.enabled=false" for rule in first["rules"]]
     [rule] = of_kind(render("--set=prometheusRule.enabled=true", *disabled), "PrometheusRule")
-    assert rule["spec"]["groups"] == others
+    assert rule["spec"]["groups"][:-1] == others

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import json
 import math
 import re
 import subprocess
@@ -10,31 +11,46 @@ import time
 
 import pytest
 import yaml
-from promql_parser import parse
+from promql_parser import AggregateExpr, parse
 from support import ROOT
-from support.catalogue import available_labels, calls, check_names, matchers, selectors
+from support.catalogue import (
+    available_labels,
+    calls,
+    check_clusters_stay_apart,
+    check_names,
+    matchers,
+    nodes,
+    selectors,
+)
 from support.fleet import patiently, start_fleet
-from support.grafana import BOARDS, filled, variables
+from support.grafana import BOARDS, annotations, filled, panels, query, variables
 
 FOLDER = ROOT / "dashboards"
 CHART = ROOT / "helm/vramscope/files"
 PANELS = [
-    pytest.param(name, panel, id=f"{name}: {panel['title']}")
-    for name, board in BOARDS.items()
-    for panel in board["panels"]
-    if panel["type"] != "row"
+    pytest.param(name, panel, id=f"{name}: {panel['title']}") for name in BOARDS for panel in panels(name)
 ]
+ANNOTATIONS = [(board, name) for board in BOARDS for name in annotations(board)]
 
 
 @pytest.fixture(scope="module")
 def fleet(standin):
-    with start_fleet(standin) as fleet:
+    with start_fleet(standin, records_usage=True) as fleet:
         yield fleet
 
 
 def shown(fleet, board, title, column=0, **chosen):
-    [panel] = (each for each in BOARDS[board]["panels"] if each["title"] == title and each["type"] != "row")
-    return fleet.prometheus.query(filled(board, panel["targets"][column]["expr"], **chosen))
+    return fleet.prometheus.query(query(board, title, column, **chosen))
+
+
+def checked(board, expression):
+    """Its tree, once its names are known and every selector follows the variables."""
+    tree = parse(filled(board, expression, cluster="C", job="J", instance="I"))
+    check_names(tree)
+    check_clusters_stay_apart(tree)
+    scope = {("cluster", "C")} if board == "usage" else {("cluster", "C"), ("job", "J"), ("instance", "I")}
+    assert all(scope <= matchers(selector) for selector in selectors(tree))
+    return tree
 
 
 def figure(fleet, board, title, **chosen):
@@ -56,8 +72,9 @@ def test_the_chart_has_the_same_files():
     ours = {f"dashboards/{path.name}": path.read_bytes() for path in FOLDER.glob("*.json")}
     shipped = {str(path.relative_to(CHART)): path.read_bytes() for path in CHART.rglob("*.*")}
     del shipped["node-problem-detector.json"]
-    assert len(ours) == 4
-    assert shipped == ours | {"alerts.yaml": (FOLDER / "alerts.yaml").read_bytes()}
+    assert len(ours) == 5
+    rules = {name: (FOLDER / name).read_bytes() for name in ("alerts.yaml", "recording-rules.yaml")}
+    assert shipped == ours | rules
 
 
 @pytest.mark.parametrize("name", BOARDS)
@@ -80,10 +97,16 @@ def test_a_dashboard_is_templated_and_linked(name):
     assert board["editable"] is False and board["description"]
     assert board["templating"]["list"][0]["type"] == "datasource"
     assert all(each["refresh"] == 2 and each["multi"] for each in variables(name).values())
-    assert variables(name)["job"]["allValue"] == variables(name)["instance"]["allValue"] == ".+"
+    assert variables(name)["cluster"]["allValue"] == ".*", "it must match series without the label"
+    if name != "usage":
+        assert variables(name)["job"]["allValue"] == ".+"
+        assert variables(name)["instance"].get("allValue") == (None if name == "node" else ".+")
 
     others = {f"/d/{other['uid']}" for other in BOARDS.values() if other is not board}
-    assert {link["url"] for link in board["links"] if link["includeVars"] and link["keepTime"]} == others
+    assert {link["url"].partition("?")[0] for link in board["links"] if link["keepTime"]} == others
+    assert all(link["includeVars"] or "${cluster:queryparam}" in link["url"] for link in board["links"])
+    passed_on = set(re.findall(r"\$\{(\w+):queryparam}", json.dumps(board)))
+    assert passed_on <= {"datasource", *variables(name)}
     assert not any("placement" in link for link in board["links"]), "hidden in a menu"
     for panel in board["panels"]:
         overrides = panel.get("fieldConfig", {}).get("overrides", [])
@@ -95,23 +118,33 @@ def test_a_dashboard_is_templated_and_linked(name):
             assert set(re.findall(r"__data\.fields\.(\w+)", link["url"])) <= columns.keys()
 
 
+def test_the_node_dashboard_opens_on_one_node():
+    instance = variables("node")["instance"]
+    assert not instance["includeAll"] and not instance.get("current")
+    links = [link for board in BOARDS.values() for link in board["links"] if "vramscope-node" in link["url"]]
+    assert len(links) == 4
+    assert not any(link["includeVars"] or "instance" in link["url"] for link in links), "it would pass All"
+
+
 @pytest.mark.parametrize(("board", "panel"), PANELS)
 def test_a_panel_follows_the_checklist(board, panel):
     defaults = panel["fieldConfig"]["defaults"]
     assert panel["description"] and defaults["unit"] and panel["targets"]
     assert panel["datasource"]["uid"] == "${datasource}"
-    assert defaults["noValue"] in ("not reported", "none reported")
+    assert defaults["noValue"] in ("not reported", "none reported", "rules not loaded")
     assert not defaults.get("custom", {}).get("spanNulls")
 
-    [exclusion] = yaml.safe_load((FOLDER / ".lint").read_text())["exclusions"].values()
+    exclusion = yaml.safe_load((FOLDER / ".lint").read_text())["exclusions"]["target-counter-agg-rule"]
     for target in panel["targets"]:
         expression = target["expr"]
         assert "vector(" not in expression, "unknown must not become a number"
         assert set(re.findall(r"\brate\(.*?\[(.*?)]", expression)) <= {"$__rate_interval"}
-        tree = parse(filled(board, expression, job="J", instance="I"))
-        check_names(tree)
+        tree = checked(board, expression)
         assert set(re.findall(r"\{\{(\w+)}}", target.get("legendFormat", ""))) <= available_labels(tree)
-        assert all({("job", "J"), ("instance", "I")} <= matchers(selector) for selector in selectors(tree))
+        if target["range"]:
+            rankings = (node for node in nodes(tree) if re.match(r"(topk|bottomk)\b", str(node)))
+            fixed = ("@ end()" in str(node) for node in rankings if isinstance(node, AggregateExpr))
+            assert all(fixed), "each step would have its own top lines"
         if {"panel": panel["title"]} not in exclusion["entries"]:
             rated = [call.args[0].vector_selector.name for call in calls(tree, "rate", "increase")]
             assert rated == [each.name for each in selectors(tree) if each.name.endswith("_total")]
@@ -146,7 +179,38 @@ def test_every_variable_has_values(fleet, board):
         tree = parse(selector)
         check_names(tree)
         assert label in available_labels(tree)
-        assert fleet.prometheus.api(f"label/{label}/values", **{"match[]": selector}), variable["name"]
+        values = fleet.prometheus.api(f"label/{label}/values", **{"match[]": selector})
+        assert bool(values) == (label != "cluster"), variable["name"]
+
+
+@pytest.mark.parametrize(("board", "name"), ANNOTATIONS)
+@patiently
+def test_an_annotation_marks_what_real_agents_report(fleet, board, name):
+    annotation = annotations(board)[name]
+    tree = checked(board, annotation["expr"])
+    printed = re.findall(r"\{\{(\w+)}}", annotation["titleFormat"] + annotation["textFormat"])
+    assert set(printed) <= available_labels(tree) and "placement" not in annotation
+    now = time.time()
+    expression = filled(board, annotation["expr"], __interval=annotation["step"], __rate_interval="4m")
+    lines = fleet.prometheus.lines(expression, now - 3600, now, 60)
+    assert fleet.troubled in {line.labels["instance"] for line in lines}
+    assert fleet.healthy not in {line.labels["instance"] for line in lines}
+    if annotation["useValueForTime"]:
+        assert all(now - 3600 < value / 1000 <= now for line in lines for value in line.values.values())
+
+
+@patiently
+def test_a_workload_is_marked_with_the_faults_of_its_own_gpus(fleet):
+    def xids(pod):
+        expression = annotations("workload")["Xids of its GPUs"]["expr"]
+        marked = fleet.prometheus.query(
+            filled("workload", expression, __range="1h", __interval="1h", pod=pod)
+        )
+        return rows(marked, "device", "xid")
+
+    assert xids("evaluator") == [("0", "31")]
+    assert xids("trainer") == [("0", "31"), ("1", "48"), ("1", "63")]
+    assert xids("notebook") == []
 
 
 @patiently
@@ -159,7 +223,8 @@ def test_the_fleets_figures_count_each_gpu_once(fleet):
         "Nodes with warnings": 0,
         "Health unknown": 1,
         "Nearly full": 1,
-        "Held but idle": 2,
+        # GPU 3, which two pods share, and one slice of GPU 2.
+        "Held but idle": pytest.approx(1 + 1 / 7),
         "GPUs": 13,
         "Agents down": 1,
     }
@@ -230,3 +295,40 @@ def test_a_source_that_stopped_differs_from_one_that_the_machine_lacks(fleet):
     states = shown(fleet, "agent", "Sources", instance=fleet.driverless)
     assert [states.value("", source=source) for source in ("host", "amdgpu", "vmstat")] == [0, 1, 2]
     assert figure(fleet, "agent", "Stale sources") == 1
+
+
+@patiently
+def test_a_workload_gets_its_own_part_of_a_shared_gpu_or_of_one_in_mig_mode(fleet):
+    def drawn(title, pod, column=0):
+        return shown(
+            fleet, "workload", title, column, instance=fleet.troubled, pod=pod, __rate_interval="10s"
+        )
+
+    def about(title, pod, value):
+        return drawn(title, pod).value("") == pytest.approx(value, rel=0.1)
+
+    # GPU 0 is 97% busy at 698.5 W, and has processes with 71% and 22%.
+    assert about("GPUs held and busy", "evaluator", 0.5)
+    assert about("GPU utilisation", "evaluator", 0.97 * 22 / 93 / 0.5)
+    assert about("GPU power", "evaluator", 698.5 * 22 / 93)
+    assert about("GPUs held and busy", "chat", 3 / 7)
+    assert about("GPU utilisation", "chat", 0.81)
+    assert drawn("GPU utilisation", "forgotten").value("") == 0
+    held = shown(fleet, "fleet", "Workloads by GPU memory", 1, instance=fleet.troubled)
+    assert held.value("", k8s_pod_name="trainer") == 1.5
+
+
+@patiently
+def test_the_rules_put_real_agents_usage_down_to_teams_and_accounts(fleet):
+    teams = shown(fleet, "usage", "By team")
+    assert rows(teams, "team_name") == [("no team",), ("platform",), ("vision",)]
+    payers = shown(fleet, "usage", "By namespace or Slurm account")
+    assert rows(payers, "slurm_job_account", "k8s_namespace_name") == [
+        ("", "ml"),
+        ("", "research"),
+        ("", "serving"),
+        ("video", ""),
+    ]
+    assert ("4242", "ada") in rows(shown(fleet, "usage", "Worst wasters"), "slurm_job_id", "slurm_job_user")
+    states = [shown(fleet, "usage", "GPUs by model", column) for column in range(4)]
+    assert sum(sample.value for state in states for sample in state) == pytest.approx(13)

@@ -1,6 +1,5 @@
-"""The minimal preset, against the real rules and the real Fleet dashboard."""
+"""The minimal preset, against the real rules and the real Fleet and Usage dashboards."""
 
-import json
 import re
 
 import pytest
@@ -9,28 +8,34 @@ from promql_parser import parse
 from support import ROOT
 from support.catalogue import selectors
 from support.fleet import FailingReceiver, Ingest, patiently, start_fleet, write_pci_gpus
+from support.grafana import annotations, filled, panels, variables
+from support.recording import RECORDING_RULES
 from support.standin import Scenario
 from support.workloads import Pod, gpu_uuid, kubelet, write, write_host
 
 GROUPS = yaml.safe_load((ROOT / "dashboards/alerts.yaml").read_text())["groups"]
 RULES = {rule["alert"]: rule["expr"] for group in GROUPS for rule in group["rules"]}
-BOARD = json.loads((ROOT / "dashboards/fleet.json").read_text())
-
-
-def filled(expression):
-    return re.sub(r"\$\w+", ".*", expression.replace("$__rate_interval", "1m"))
-
-
-QUERIES = [filled(target["expr"]) for panel in BOARD["panels"] for target in panel.get("targets", [])] + [
-    filled(re.fullmatch(r"label_values\((.*), \w+\)", variable["query"])[1])
-    for variable in BOARD["templating"]["list"]
-    if variable["type"] == "query"
+QUERIES = [
+    *(
+        filled(board, target["expr"])
+        for board in ("fleet", "usage")
+        for panel in panels(board)
+        for target in panel["targets"]
+    ),
+    *(filled("fleet", each["expr"], __interval="1h") for each in annotations("fleet").values()),
+    *(
+        filled("fleet", re.fullmatch(r"label_values\((.*), \w+\)", variable["query"])[1])
+        for variable in variables("fleet").values()
+    ),
 ]
 
 
 @pytest.fixture(scope="module")
 def fleets(standin):
-    with start_fleet(standin) as full, start_fleet(standin, preset="minimal") as minimal:
+    with (
+        start_fleet(standin, records_usage=True) as full,
+        start_fleet(standin, preset="minimal", records_usage=True) as minimal,
+    ):
         yield full, minimal
 
 
@@ -52,9 +57,11 @@ def answer(fleet, expression):
 @patiently
 def test_every_selector_finds_what_it_finds_without_the_preset(fleets):
     full, minimal = fleets
-    expressions = [*RULES.values(), *QUERIES]
+    expressions = [*RULES.values(), *(rule["expr"] for rule in RECORDING_RULES), *QUERIES]
     for selector in {str(each) for expression in expressions for each in selectors(parse(expression))}:
-        selector = re.sub(r" offset \w+", "", selector)
+        selector = re.sub(r" offset \w+| @ end\(\)", "", selector)
+        # The fleet has no problem of a whole node.
+        selector = selector.replace(',hw_id=""', "")
         expected = answer(full, selector)
         assert expected, f"the fleet has nothing for {selector}"
         assert answer(minimal, selector) == expected, selector
@@ -72,7 +79,7 @@ def test_every_alert_is_triggered_and_every_panel_has_data(fleets):
         assert minimal.prometheus.query(query), query
 
 
-def test_a_node_of_eight_gpus_with_a_pod_on_each_stays_under_forty_series_a_gpu(setup):
+def test_a_node_of_eight_gpus_with_a_pod_on_each_has_at_most_41_series_a_gpu(setup):
     setup.gpus(Scenario.named("eight-h100"))
     write_host(setup.folder)
     write_pci_gpus(setup, 8)
@@ -88,6 +95,7 @@ def test_a_node_of_eight_gpus_with_a_pod_on_each_stays_under_forty_series_a_gpu(
                 ingest.push_pool({}, source=f"pytorch-rank{n}-pid{pid}", gpu=gpu_uuid(n), **owner)
         late = [
             "vramscope_gpu_allocation_info",
+            "vramscope_workload_gpu_energy_joules_total",
             "vramscope_gpu_row_remap_failed",
             "vramscope_pool_ooms_total",
         ]
@@ -99,4 +107,4 @@ def test_a_node_of_eight_gpus_with_a_pod_on_each_stays_under_forty_series_a_gpu(
             ),
         )
         receiver.shutdown()
-    assert len(scrape) <= 8 * 40, len(scrape)
+    assert len(scrape) <= 8 * 41, len(scrape)

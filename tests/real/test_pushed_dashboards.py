@@ -11,11 +11,13 @@ from urllib.parse import urlencode
 
 import pytest
 import yaml
-from support import ROOT, Processes, Prometheus, VictoriaMetrics, eventually, request
+from support import ROOT, Processes, eventually, request
 from support.fleet import ROLES, start_fleet
-from support.grafana import BOARDS, filled, rate_interval, variables
+from support.grafana import BOARDS, filled, panels, query, rate_interval, step, variables
+from support.history import BACKENDS
 from support.prometheus import QueryApi
 from support.recipes import start_victoria_metrics
+from support.recording import OBJECT_LABELS, with_recorded_history
 
 GROUPS = yaml.safe_load((ROOT / "dashboards/alerts.yaml").read_text())["groups"]
 RULES = {rule["alert"]: rule["expr"] for group in GROUPS for rule in group["rules"]}
@@ -93,31 +95,30 @@ def samples_a_minute_apart(recording, last_push):
                 yield labels | {"instance": "dead"}, first, last_push - 60 * age
 
 
-def text_line(labels, value, timestamp):
-    pairs = (
-        f"{name}={json.dumps(text, ensure_ascii=False)}"
-        for name, text in labels.items()
-        if name != "__name__"
-    )
-    return f"{labels['__name__']}{{{','.join(pairs)}}} {value} {timestamp}\n"
+def history(recording, last_push):
+    yield from samples_a_minute_apart(recording, last_push)
+    for labels in OBJECT_LABELS:
+        yield from ((labels, 1, last_push - 60 * age) for age in reversed(range(PUSHES)))
 
 
-@pytest.fixture(scope="module", params=["Prometheus", "VictoriaMetrics"])
-def replay(request, servers, recording):
-    last_push = int(time.time()) - 60
-    history = "".join(text_line(*sample) for sample in samples_a_minute_apart(recording, last_push))
-    if request.param == "Prometheus":
-        return Replay(Prometheus(servers, [], history=history + "# EOF\n"), last_push)
-    return Replay(victoria_metrics_with(servers, history), last_push)
+def replayed(backend, servers, samples, last_push):
+    server = with_recorded_history(backend, servers, samples, last_push - 901, last_push - 1)
+    return Replay(server, last_push)
 
 
-def victoria_metrics_with(servers, history):
-    server = VictoriaMetrics(servers)
-    assert request(server.port, "/api/v1/import/prometheus", history.encode()).status == 204
-    server.await_query(
-        f'sum(count_over_time({{job="vramscope"}}[1h]) keep_metric_names) == {history.count(chr(10))}'
-    )
-    return server
+@pytest.fixture(scope="module")
+def last_push():
+    return int(time.time()) - 60
+
+
+@pytest.fixture(scope="module", params=BACKENDS)
+def replay(request, servers, recording, last_push):
+    return replayed(request.param, servers, list(history(recording, last_push)), last_push)
+
+
+def at_defaults(board, panel, target, **chosen):
+    intervals = {"__interval": step(panel), "__rate_interval": rate_interval(panel, target)}
+    return filled(board, target["expr"], **intervals, **chosen)
 
 
 @pytest.mark.parametrize("board", BOARDS)
@@ -125,9 +126,9 @@ def test_every_query_has_data_at_grafanas_defaults(replay, board):
     assert not replay.server.query("last_over_time(up[1d])")
     empty = [
         (panel["title"], target["refId"])
-        for panel in BOARDS[board]["panels"]
-        for target in panel.get("targets", [])
-        if not replay.instances(filled(board, target["expr"], __rate_interval=rate_interval(panel, target)))
+        for panel in panels(board)
+        for target in panel["targets"]
+        if not replay.instances(at_defaults(board, panel, target))
     ]
     assert empty == []
 
@@ -139,7 +140,7 @@ def test_every_variable_has_values(replay, board):
             r"label_values\((.*), (\w+)\)", filled(board, variable["query"])
         ).groups()
         span = {"start": str(replay.last_push - 3600), "match[]": selector}
-        assert replay.server.api(f"label/{label}/values", **span), variable["name"]
+        assert bool(replay.server.api(f"label/{label}/values", **span)) == (label != "cluster"), label
 
 
 def test_every_alert_holds_between_pushes_for_the_nodes_that_have_it_when_scraped(replay, recording):
@@ -151,3 +152,31 @@ def test_the_silent_agent_is_counted_as_down(replay, board):
     [panel] = (each for each in BOARDS[board]["panels"] if each["title"] == "Agents down")
     down = replay.server.query(filled(board, panel["targets"][0]["expr"]), at=replay.last_push + 59)
     assert down.value("") == 1
+
+
+def test_each_of_two_clusters_with_the_same_names_gets_what_it_would_get_alone(servers, recording, last_push):
+    samples = list(history(recording, last_push))
+    twice = [(labels | {"cluster": name}, value, at) for name in "ab" for labels, value, at in samples]
+    alone, both = (replayed("Prometheus", servers, each, last_push).server for each in (samples, twice))
+
+    def answer(server, expression, cluster=None):
+        # Which of equal lines make a top ten is not defined.
+        found = server.query(re.sub(r"(topk|bottomk)\(\d+,", r"\1(1000,", expression), at=last_push + 30)
+        return {
+            frozenset(sample.labels.items() - {("cluster", cluster)}): f"{sample.value:.9g}"
+            for sample in found
+            if sample.labels.get("cluster", cluster) == cluster
+        }
+
+    for name, rule in RULES.items():
+        assert answer(both, rule, "a") == answer(both, rule, "b") == answer(alone, rule), name
+    for board in BOARDS:
+        for panel in panels(board):
+            for target in panel["targets"]:
+                expected = answer(alone, at_defaults(board, panel, target))
+                found = answer(both, at_defaults(board, panel, target, cluster="b"), "b")
+                assert found == expected, panel["title"]
+                assert both.query(at_defaults(board, panel, target), at=last_push + 30), panel["title"]
+    for board, title in (("fleet", "GPUs"), ("fleet", "Broken"), ("usage", "GPU-hours held")):
+        figures = [server.query(query(board, title), at=last_push + 30).value("") for server in (alone, both)]
+        assert figures[1] == pytest.approx(2 * figures[0]) and figures[0] > 0, title

@@ -21,6 +21,10 @@
 {{- fail (printf "prometheusRule.alerts.%s is no alert of this chart, which has %s" $name (join ", " $names)) }}
 {{- end }}
 {{- end }}
+{{- if dig "recordingRules" true $values }}
+{{- $recording := .Files.Get "files/recording-rules.yaml" | required "the chart lacks files/recording-rules.yaml" | fromYaml }}
+{{- $groups = concat $groups $recording.groups }}
+{{- end }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 {{ include "vramscope.metadata" (dict "root" . "labels" $values.labels "namespace" $values.namespace) }}

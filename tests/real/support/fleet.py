@@ -18,6 +18,7 @@ from support.busy_node import LATE_FAMILIES, POOL, RECORDS
 from support.http import request
 from support.processes import Processes, eventually, free_port
 from support.prometheus import Prometheus, VictoriaMetrics
+from support.recording import write_quickened_rules
 from support.standin import Scenario
 from support.tools import ROOT
 from support.workloads import (
@@ -175,10 +176,12 @@ def start_fleet(
     relabel_configs: Sequence[object] = (),
     preset: str = "full",
     pushing_to: VictoriaMetrics | None = None,
+    records_usage: bool = False,
 ) -> Iterator[Fleet]:
     """`relabel_configs` find each target's `node_name` where Kubernetes discovery would put it.
 
     With `pushing_to`, the agents also push their metrics there, each under the name of its role.
+    With `records_usage`, the recording rules run too, with a second for each of their minutes.
     """
     with ExitStack() as stack:
         receiver = stack.enter_context(FailingReceiver())
@@ -191,6 +194,9 @@ def start_fleet(
         blind.gpus("gpu 0-1\nfault * nvmlInit* NO_PERMISSION")
         healthy.gpus("gpu 0-3 memory_used=9GiB utilization=80\nprocess 0 5001 memory=8GiB")
         write_process(troubled.folder, 5401, "ffmpeg", slurm_cgroup(4242))
+        write(troubled.folder / "jobs/4", "4242\n")
+        write(troubled.folder / "jobs/vramscope/4242", "version=1\nuser=ada\naccount=video\n")
+        troubled.env["VRAMSCOPE_SLURM_JOB_MAPPING_DIR"] = str(troubled.folder / "jobs")
         write(troubled.folder / "kmsg", "")
         troubled.env |= receiver.settings()
         write(driverless.folder / "state/spool", "a file where the folder should be")
@@ -229,10 +235,13 @@ def start_fleet(
 
         ports = [*(each.port for each in agents), free_port()]
         instances = [f"127.0.0.1:{port}" for port in ports]
+        rules = [ROOT / "dashboards/alerts.yaml"]
+        if records_usage:
+            rules.append(write_quickened_rules(troubled.folder))
         prometheus = Prometheus(
             troubled.processes,
             ports,
-            rules=[ROOT / "dashboards/alerts.yaml"],
+            rules=rules,
             static_configs=[
                 {"targets": [each], "labels": {"__meta_kubernetes_pod_node_name": node_name(each)}}
                 for each in instances

@@ -22,6 +22,13 @@ class Sample:
     value: float
 
 
+@dataclass
+class Line:
+    labels: dict[str, str]
+    # By time.
+    values: dict[float, float]
+
+
 class Samples(list[Sample]):
     def select(self, name: str, /, **labels: object) -> "Samples":
         wanted = {label: str(value) for label, value in labels.items()}
@@ -68,6 +75,14 @@ class QueryApi:
             Sample(r["metric"].pop("__name__", ""), r["metric"], float(r["value"][1])) for r in rows
         )
 
+    def lines(self, expression: str, start: float, end: float, step: int) -> list[Line]:
+        """A range query."""
+        span = {"start": str(start), "end": str(end), "step": str(step)}
+        return [
+            Line(row["metric"], {time: float(value) for time, value in row["values"]})
+            for row in self.api("query_range", query=expression, **span)["result"]
+        ]
+
     def await_query(self, expression: str) -> Samples:
         """The first answer that is not empty."""
         return eventually(expression, lambda: self.query(expression))
@@ -76,7 +91,8 @@ class QueryApi:
 class Prometheus(QueryApi):
     """Scrapes `ports` as the job `vramscope`; `job` adds to that job's configuration.
 
-    It starts with the samples of `history`, which is in the OpenMetrics format.
+    It starts with the samples of `history`, which is in the OpenMetrics format, or with the
+    blocks in the folder `data`.
     """
 
     def __init__(
@@ -85,12 +101,14 @@ class Prometheus(QueryApi):
         ports: Sequence[int],
         rules: Sequence[Path] = (),
         history: str = "",
+        data: Path | None = None,
         **job: object,
     ) -> None:
         self.port = free_port()
+        data = data or processes.folder / f"prometheus-{self.port}"
         if history:
             (processes.folder / "history.txt").write_text(history)
-            backfill = ["tsdb", "create-blocks-from", "openmetrics", "history.txt", f"prometheus-{self.port}"]
+            backfill = ["tsdb", "create-blocks-from", "openmetrics", "history.txt", data]
             subprocess.run(
                 [tool("promtool"), *backfill], cwd=processes.folder, check=True, capture_output=True
             )
@@ -104,7 +122,7 @@ class Prometheus(QueryApi):
         config_file.write_text(yaml.safe_dump(config))
         flags = [
             f"--config.file={config_file}",
-            f"--storage.tsdb.path=prometheus-{self.port}",
+            f"--storage.tsdb.path={data}",
             f"--web.listen-address=127.0.0.1:{self.port}",
         ]
         self.process = processes.start("prometheus", [tool("prometheus"), *flags])
