@@ -80,7 +80,7 @@ def test_a_job_that_runs_nothing_is_charged_to_its_user_and_account(guest: Guest
     agent.await_series("vramscope_workload_memory_limit_bytes", slurm_job_id=job)
     agent.await_series("vramscope_workload_gpu_allocated_seconds_total", **owner)
     # With SLUIDs, this is where the agent finds the number.
-    stepd = f"$(head -n 1 /sys/fs/cgroup/*/slurmstepd.scope/job_{job}/step_extern/slurm/cgroup.procs)"
+    stepd = f"$(head -n 1 /sys/fs/cgroup/*/*slurmstepd.scope/job_{job}/step_extern/slurm/cgroup.procs)"
     assert guest.run(f"tr -d '\\0' </proc/{stepd}/cmdline").startswith(f"slurmstepd: [{job}.")
 
     cancel(guest, job)

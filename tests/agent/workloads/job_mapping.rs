@@ -151,6 +151,18 @@ fn a_job_that_runs_nothing_has_its_series_and_is_a_holder_until_it_leaves_the_fo
 }
 
 #[test]
+fn a_job_keeps_its_instance_while_the_gpu_is_lost() {
+    let scenario = Scenario::new("gpu 0-1\nmig 1 0 profile=3g.40gb");
+    let setup = mapped(&scenario);
+    map(&setup, "1.1", "7301\n");
+    let agent = setup.start();
+    agent.expect(HELD, 1.0);
+    scenario.append("fault 1 * GPU_IS_LOST");
+    let scrape = agent.expect(r#"vramscope_gpu_up{device="1"}"#, 0.0);
+    assert_eq!(held(&scrape), ["7301 1.1"]);
+}
+
+#[test]
 fn a_job_without_a_cgroup_is_not_blamed_on_the_mount() {
     let scenario = Scenario::new("gpu 0");
     let setup = mapped(&scenario);

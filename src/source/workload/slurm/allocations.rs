@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::folder::{JobMapping, MappedDevice, Problems};
 use super::job_id::IdForm;
-use crate::model::gpu::{Gpu, GpuProcess, GpuState, MigIdentity, Vendor};
+use crate::model::gpu::{Gpu, GpuProcess, MigIdentity, Vendor};
 use crate::model::status::SourceProblem;
 use crate::model::workload::{
     DeviceName, GpuAllocation, GpuName, InstanceName, SlurmJob, Workload,
@@ -22,16 +22,18 @@ pub(in crate::source::workload) fn held_gpus(mapping: &JobMapping, gpus: &[Gpu])
     let mut problems = mapping.problems.clone();
     let mut held = BTreeSet::new();
     for entry in &mapping.entries {
-        match find(&entry.device, gpus) {
-            Some(device) => drop(held.insert((entry.job.as_str(), device))),
-            None => problems.add(
+        let device = resolve(&entry.device, gpus);
+        if !device.as_ref().is_some_and(|device| is_seen(device, gpus)) {
+            problems.add(
                 format!(
                     "job {} is mapped to {}, which is no GPU or MIG instance that the agent sees",
                     entry.job, entry.name
                 ),
                 "a file's name needs the driver's index of the GPU, which need not be Slurm's, and after a dot the id of the GPU instance",
-            ),
+            );
         }
+        let device = device.filter(|device| is_seen(device, gpus) || may_be_unseen(device, gpus));
+        held.extend(device.map(|device| (entry.job.as_str(), device)));
     }
     let doubles = possible_doubles(mapping, &held, gpus, &mut problems);
     let allocations = (held.into_iter())
@@ -55,20 +57,27 @@ pub(in crate::source::workload) fn held_gpus(mapping: &JobMapping, gpus: &[Gpu])
     }
 }
 
-/// The device, if this node has it.
-fn find(mapped: &MappedDevice, gpus: &[Gpu]) -> Option<DeviceName> {
-    let device = match mapped {
+/// `None` for an index that no GPU has.
+fn resolve(mapped: &MappedDevice, gpus: &[Gpu]) -> Option<DeviceName> {
+    Some(match mapped {
         MappedDevice::Named(device) => device.clone(),
         MappedDevice::Index(index, instance) => DeviceName::Gpu(
             GpuName::Uuid(gpu_at(*index, gpus)?.identity.uuid.clone()),
             instance.map(|id| InstanceName::Ids(id, None)),
         ),
-    };
-    let gpu = gpus.iter().find(|gpu| device.is_part_of(gpu))?;
+    })
+}
+
+fn is_seen(device: &DeviceName, gpus: &[Gpu]) -> bool {
     let is_whole = matches!(device, DeviceName::Gpu(_, None));
-    // A GPU that is down lists no instances, and its holders matter most then.
-    let exists = is_whole || gpu.state != GpuState::Up || instances(&device, gpu).next().is_some();
-    exists.then_some(device)
+    let mut gpus = gpus.iter().filter(|gpu| device.is_part_of(gpu));
+    gpus.any(|gpu| is_whole || instances(device, gpu).next().is_some())
+}
+
+/// Instances are unknown while a GPU is down or slow, and their jobs must not seem to have ended.
+fn may_be_unseen(device: &DeviceName, gpus: &[Gpu]) -> bool {
+    let mut unknown = gpus.iter().filter(|gpu| gpu.mig.is_none());
+    unknown.any(|gpu| matches!(device, DeviceName::MigUuid(_)) || device.is_part_of(gpu))
 }
 
 /// Each vendor counts from 0, and dcgm-exporter's indices are NVIDIA's. A GPU that the driver no
