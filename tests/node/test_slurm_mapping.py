@@ -86,7 +86,10 @@ def test_a_job_that_runs_nothing_is_charged_to_its_user_and_account(guest: Guest
     cancel(guest, job)
     [end] = agent.await_events({"slurm.job.id": job})
     assert end["event_name"] == "vramscope.workload.end"
-    assert (end["attributes"]["slurm.job.user"], end["attributes"]["slurm.job.account"]) == ("alice", "physics")
+    assert (end["attributes"]["slurm.job.user"], end["attributes"]["slurm.job.account"]) == (
+        "alice",
+        "physics",
+    )
     assert not holders(agent)
     assert guest.run(f"find {FOLDER} -name '[0-9]*'") == ""
     assert guest.run("sinfo -h -o %T").strip() == "idle"
