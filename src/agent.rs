@@ -105,7 +105,11 @@ async fn serve(config: Config) -> Result<(), StartError> {
         monitor.clone(),
         count_drop.clone(),
     )?;
-    let pages = Pages { frames };
+    let pages = Pages {
+        frames,
+        monitor: monitor.clone(),
+        interval: config.sources.interval,
+    };
     let web = Web::start(web_listener, config.web_config, pages, count_drop)?;
     thread::Builder::new().spawn({
         let (monitor, web) = (monitor.clone(), web.clone());

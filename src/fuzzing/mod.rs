@@ -72,7 +72,8 @@ pub fn records(input: &[u8]) {
                 let exposition = prometheus::encode(&collect::frame(&node, grouping), None, None);
                 assert_exposition(&String::from_utf8_lossy(&exposition.text));
             }
-            assert!(!status::page(&node).contains("<script"));
+            let page = status::page(&node, &Default::default());
+            assert_eq!(page.matches("<script").count(), 1);
         }
     });
 }

@@ -208,7 +208,8 @@ mod tests {
         };
         assert_eq!(metrics(&copy), metrics(&node));
         assert!(metrics(&copy).contains("xid=\"79\"") && metrics(&copy).contains("k8s_pod_name"));
-        assert_eq!(view::status::page(&copy), view::status::page(&node));
+        let page = |node| view::status::page(node, &Default::default());
+        assert_eq!(page(&copy), page(&node));
     }
 
     #[test]

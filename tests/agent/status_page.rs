@@ -23,12 +23,9 @@ fn the_page_shows_gpus_pools_and_reasons_and_escapes_names() {
         response.header("content-type"),
         Some("text/html; charset=utf-8")
     );
-    assert!(
-        response
-            .header("content-security-policy")
-            .unwrap()
-            .starts_with("default-src 'none'")
-    );
+    let policy = response.header("content-security-policy").unwrap();
+    assert!(policy.starts_with("default-src 'none'; script-src 'sha256-"));
+    assert!(!policy.contains("unsafe"), "{policy}");
     let page = response.text();
     for shown in [
         "&#60;b&#62;H100",
@@ -40,7 +37,8 @@ fn the_page_shows_gpus_pools_and_reasons_and_escapes_names() {
     ] {
         assert!(page.contains(shown), "{shown} is not in {page}");
     }
-    assert!(!page.contains("<script") && !page.contains("<b>H100"));
+    assert_eq!(page.matches("<script").count(), 1, "only the page's own");
+    assert!(!page.contains("<b>H100"));
 }
 
 #[test]
@@ -65,7 +63,7 @@ fn the_page_lists_a_gpus_problems() {
     ] {
         assert!(health.contains(shown), "{shown}: {health}");
     }
-    let cards: Vec<_> = page.split("<section>").skip(1).collect();
+    let cards: Vec<_> = page.split("<section ").skip(1).collect();
     assert!(!cards[0].contains("warn"), "a power cap is not a problem");
     for problem in [
         ">degraded<",

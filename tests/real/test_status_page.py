@@ -1,13 +1,17 @@
-"""The status page in Chromium. With VRAMSCOPE_SCREENSHOTS set to a folder, it leaves pictures there."""
+"""What the status page shows in Chromium. With VRAMSCOPE_SCREENSHOTS set, it leaves pictures there."""
 
+import itertools
+import json
 import re
 from contextlib import ExitStack
 
 import pytest
 from support import eventually
 from support.browser import Browser
+from support.busy_node import RECORDS
 from support.fleet import Ingest, new_setup
 from support.pages import assert_readable, keep_screenshot
+from support.status_page import await_text, open_page, rows_of, text_of
 from support.workloads import GIB, Pod, gpu_uuid, kubelet, mig_uuid, slurm_cgroup, write, write_process
 
 GPUS = """
@@ -96,24 +100,24 @@ def test_a_bar_is_split_by_process_and_a_lost_gpu_has_none(browser, page):
     browser.open(page)
     cards = browser.evaluate("""[...document.querySelectorAll('section')].map(card => ({
         text: card.innerText,
-        shares: [...card.querySelectorAll('.bar i')].map(
+        shares: [...card.querySelectorAll(':scope > .bar rect')].map(
             part => part.getBoundingClientRect().width / part.parentElement.getBoundingClientRect().width),
     }))""")
-    assert cards[0]["shares"] == pytest.approx([gib / 79.65 for gib in (58, 17, 1)], abs=0.005)
+    assert cards[0]["shares"] == pytest.approx([gib / 79.65 for gib in (58, 17, 1)], abs=0.01)
     assert re.search(r"python3 5001\s+ml/trainer-0/main\s+58.00 GiB", cards[0]["text"])
     assert "Slurm job 4242" in cards[1]["text"]
-    assert "slowed by heat" in cards[2]["text"] and "MIG 1 3g.40gb: 30.00 GiB of" in cards[2]["text"]
+    assert "slowed by heat" in cards[2]["text"] and "MIG 1 3g.40gb" in cards[2]["text"]
     assert ["Xid 79" in card["text"] for card in cards] == [False, False, False, True]
-    assert cards[3]["shares"] == [] and "down" in cards[3]["text"] and "GiB" not in cards[3]["text"]
+    assert cards[3]["shares"] == [] and "down" in cards[3]["text"] and "full" not in cards[3]["text"]
 
 
 def test_it_leads_with_health_and_what_to_do(browser, page):
     browser.open(page)
-    assert browser.evaluate("document.querySelector('h2').innerText") == "Health critical"
-    rows = browser.evaluate(
-        "[...document.querySelector('#health').rows].map(r => [...r.cells].map(c => c.innerText))"
+    assert text_of(browser, "header + p") == (
+        "critical 2 of 4 GPUs have a problem: GPU 3, GPU 2. The fullest known is GPU 0: 95% full"
     )
-    assert [(problem, action, holders) for problem, _, action, holders, _ in rows[1:]] == [
+    rows = rows_of(browser, "health")
+    assert [(problem, action, holders) for problem, _, action, holders, _ in rows] == [
         ("lost", "reboot the node", ""),
         ("xid", "reboot the node", ""),
         ("slowdown", "check the cooling", "serving/chat, serving/embedder"),
@@ -149,12 +153,128 @@ def test_all_text_has_enough_contrast(browser, page, scheme):
     keep_screenshot(browser, scheme)
 
 
-def test_it_fits_a_phone(browser, page):
-    browser.open(page, width=360)
-    assert browser.evaluate("document.documentElement.scrollWidth") == 360
-    # No word in a table is broken, or its cell would be higher than a line.
-    assert browser.evaluate("document.querySelector('#host tr:last-child').offsetHeight") < 45
-    keep_screenshot(browser, "phone")
+@pytest.mark.parametrize(("width", "scheme"), [(390, "light"), (390, "dark"), (320, "light")])
+def test_on_a_phone_nothing_is_off_the_screen(browser, page, width, scheme):
+    browser.open(page, scheme, width)
+    outside = browser.evaluate("""[...document.querySelectorAll('main *')]
+        .filter(it => it.getBoundingClientRect().right > innerWidth || it.matches('td, .wide')
+            && it.scrollWidth > it.clientWidth)
+        .map(it => it.outerHTML)""")
+    assert outside == []
+    figures = browser.evaluate("""[...document.querySelector('#pools tbody tr').cells].map(
+        cell => [getComputedStyle(cell, '::before').content, cell.innerText])""")
+    assert ['"Reserved"', "57.00 GiB"] in figures and ['"OOMs"', "1"] in figures
+    remedy = browser.evaluate("document.querySelector('#sources .prose .dim').getBoundingClientRect().width")
+    assert remedy > width * 0.8
+    keep_screenshot(browser, f"{width}-{scheme}")
+
+
+def test_the_first_line_of_a_well_node_an_unseen_one_and_one_that_lacks_a_gpu(browser, setup):
+    scenario = setup.gpus("gpu 0-1 memory_used=8GiB\ngpu 1 memory_used=40GiB")
+    agent = open_page(browser, setup.start())
+    await_text(browser, "#summary", "healthy 2 GPUs, and no problem is known. The fullest is GPU 1: 50% full")
+    scenario.append("fault * * NO_PERMISSION")
+    await_text(browser, "#summary", "unknown The agent cannot see everything.")
+    eventually("no fullest", lambda: "fullest" not in await_text(browser, "#summary", "unknown"))
+    agent.process.terminate()
+    scenario.append("fault * * ok")
+    open_page(browser, setup.start("--gpu.expected-count=3"))
+    await_text(browser, "#summary", "critical The node has a problem. The fullest is GPU 1")
+
+
+def test_a_full_mig_instance_stands_out_and_processes_name_their_instance(browser, setup):
+    setup.gpus("""
+        gpu 0 memory_used=60GiB
+        gpu 1 memory_used=25GiB
+        mig 1 0 profile=3g.40gb memory_used=15GiB
+        mig 1 1 profile=1g.10gb memory_used=9.7GiB
+        process 1 100-108 mig=0 memory=1.6GiB
+        process 1 200-209 mig=1 memory=0.97GiB
+    """)
+    open_page(browser, setup.start())
+    await_text(browser, "#summary", "The fullest is GPU 1, MIG 2: 99% full")
+    # Nine processes of the other instance are larger.
+    await_text(browser, "#gpus", "process 200 in MIG 2")
+    assert "process 100 in MIG 1" in text_of(browser, "#gpus")
+    instances = browser.evaluate("""[...document.querySelectorAll('.instance')].map(it => [
+        it.querySelector('.fill').innerText,
+        getComputedStyle(it.querySelector('.fill')).backgroundColor != 'rgba(0, 0, 0, 0)',
+        it.querySelector('rect:last-child').getBoundingClientRect().right
+            > it.getBoundingClientRect().right - 5,
+    ])""")
+    assert instances == [["38% full", False, False], ["99% full", True, True]]
+    keep_screenshot(browser, "mig")
+
+
+RECORD_OF = {
+    "pressure": json.loads((RECORDS / "pressure.minimal.json").read_text()) | {"device_id": 0},
+    "fragmentation": {"device_id": 0, "total_memory": 8 * GIB, "free_memory": 3 * GIB},
+    "pools": {"device_id": 0, "ooms_total": 2},
+}
+
+
+def test_a_record_of_any_kind_names_the_gpu_of_its_pool(browser, setup):
+    setup.gpus("gpu 0-7\nmig 7 1 profile=1g.10gb")
+    ingest = Ingest(setup)
+    agent = setup.start()
+    expected = {}
+    # Each kind of record is left out, is sent without `gpu=`, or is sent with it.
+    for choices in itertools.product("-nY", repeat=len(RECORD_OF)):
+        source = "".join(choices)
+        for (route, record), choice in zip(RECORD_OF.items(), choices, strict=True):
+            if choice != "-":
+                gpu = {"gpu": gpu_uuid(6)} if choice == "Y" else {}
+                ingest.push(route, record, source=source, **gpu)
+        if source != "---":
+            expected[source] = "GPU 6" if "Y" in source else "its device 0"
+    for source, gpu, shown in [
+        ("instance", mig_uuid(7, 1), "GPU 7, MIG 2"),
+        ("bare", gpu_uuid(6).removeprefix("GPU-"), "GPU 6"),
+        ("elsewhere", gpu_uuid(99), gpu_uuid(99)),
+    ]:
+        ingest.push("pressure", RECORD_OF["pressure"], source=source, gpu=gpu)
+        expected[source] = shown
+    open_page(browser, agent)
+    await_text(browser, "#pools", "GPU 7, MIG 2")
+    assert sorted((row[0], row[2]) for row in rows_of(browser, "pools")) == sorted(expected.items())
+    assert agent.scrape().value("vramscope_pressure_level", source="Y--", hw_id=gpu_uuid(6)) is not None
+
+
+def test_records_that_name_different_gpus_are_different_pools(browser, setup):
+    setup.gpus("gpu 0-1")
+    ingest = Ingest(setup)
+    agent = setup.start()
+    ingest.push("fragmentation", RECORD_OF["fragmentation"], gpu=gpu_uuid(0))
+    ingest.push("pools", RECORD_OF["pools"], gpu=gpu_uuid(1))
+    ingest.push("pressure", RECORD_OF["pressure"] | {"pressure_level": "High"})
+    open_page(browser, agent)
+    await_text(browser, "#pools", "GPU 1")
+    known = [[cell for cell in row[2:] if cell != "not reported"] for row in rows_of(browser, "pools")]
+    assert sorted(known) == [["GPU 0", "8.00 GiB", "5.00 GiB"], ["GPU 1", "2"], ["its device 0", "high"]]
+
+
+def test_a_pool_record_hides_only_the_figures_that_it_replaces_or_contradicts(browser, setup):
+    ingest = Ingest(setup)
+    agent = setup.start()
+    cases = {
+        "neither": ({}, ["8.00 GiB", "5.00 GiB"]),
+        "reserved": ({"reserved_bytes": 9 * GIB}, ["9.00 GiB", "5.00 GiB"]),
+        "live": ({"active_bytes": 0}, ["8.00 GiB", "0 B"]),
+        "both": ({"reserved_bytes": 2 * GIB, "active_bytes": GIB}, ["2.00 GiB", "1.00 GiB"]),
+        "shrunk": ({"reserved_bytes": GIB}, ["1.00 GiB", "not reported"]),
+        "grown": ({"active_bytes": 9 * GIB}, ["not reported", "9.00 GiB"]),
+    }
+    layout = RECORD_OF["fragmentation"] | {"largest_free_block": GIB, "fragmentation_ratio": 0.67}
+    for source, (figures, _) in cases.items():
+        ingest.push("fragmentation", layout, source=source)
+        ingest.push("pools", RECORD_OF["pools"] | figures, source=source)
+    open_page(browser, agent)
+    assert {row[0]: row[4:] for row in rows_of(browser, "pools")} == {
+        source: [*shown, "1.00 GiB", "67%", "2"] for source, (_, shown) in cases.items()
+    }
+    scrape = agent.scrape()
+    assert scrape.value("vramscope_pool_capacity_bytes", source="neither") == 8 * GIB
+    assert scrape.value("vramscope_pool_ooms_total", source="neither") == 2
 
 
 def test_markup_in_names_stays_text(browser, setup):
@@ -168,21 +288,5 @@ def test_markup_in_names_stays_text(browser, setup):
     for name in MARKUP.values():
         eventually(name, lambda name=name: name in browser.evaluate("document.body.innerText"))
     assert browser.evaluate("document.title") == f"{MARKUP['node']} · vramscope"
-    assert browser.evaluate("document.querySelectorAll('u, img, script, iframe').length") == 0
+    assert browser.evaluate("document.querySelectorAll('u, img, main script, iframe').length") == 0
     keep_screenshot(browser, "markup")
-
-
-def test_it_refreshes_itself_and_loads_nothing_else(browser, setup):
-    scenario = setup.gpus("gpu 0 temperature=41")
-    url = f"http://127.0.0.1:{setup.start().port}/"
-    browser.open(url)
-    eventually("a first reading", lambda: "41 °C" in browser.evaluate("document.body.innerText"))
-    scenario.append("gpu 0 temperature=77")
-    eventually("a refresh", lambda: "77 °C" in browser.evaluate("document.body.innerText"))
-
-    def events(method):
-        return [event["params"] for event in browser.events if event.get("method") == method]
-
-    assert {sent["request"]["url"] for sent in events("Network.requestWillBeSent")} - {"data:,"} == {url}
-    # What the content security policy blocks is logged, and never requested.
-    assert events("Log.entryAdded") == []

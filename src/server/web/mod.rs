@@ -153,7 +153,7 @@ impl Web {
             "/metrics" => self
                 .pages
                 .metrics(request.uri().query().unwrap_or_default(), request.headers()),
-            "/" => self.pages.status(),
+            "/" => self.pages.status(request.headers()),
             "/readyz" if !self.ready.load(Ordering::Relaxed) => {
                 plain(StatusCode::SERVICE_UNAVAILABLE, "not ready\n")
             }

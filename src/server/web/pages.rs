@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -13,11 +14,15 @@ use hyper::header::{
 
 use crate::export::frames::Frames;
 use crate::export::{gzip, prometheus};
+use crate::monitor::Monitor;
 use crate::server::connections::{Response, response, with_header};
 use crate::view::status;
 
 pub(crate) struct Pages {
     pub frames: Arc<Frames>,
+    pub monitor: Arc<Monitor>,
+    /// How often the GPUs are sampled.
+    pub interval: Duration,
 }
 
 impl Pages {
@@ -39,15 +44,22 @@ impl Pages {
         with_header(response, VARY, "Accept-Encoding")
     }
 
-    pub(super) fn status(&self) -> Response {
-        let page = status::page(&self.frames.node());
-        let response = response(StatusCode::OK, status::CONTENT_TYPE, page);
+    pub(super) fn status(&self, request: &HeaderMap) -> Response {
+        let past = status::Past {
+            histories: Vec::new(),
+            interval: self.interval,
+        };
+        let page = status::page(&self.frames.node(), &past);
+        let ok = |body: Bytes| response(StatusCode::OK, status::CONTENT_TYPE, body);
+        let response = if accepts_gzip(request) {
+            let gzipped = gzip::compress(page.as_bytes());
+            with_header(ok(gzipped), CONTENT_ENCODING, "gzip")
+        } else {
+            ok(page.into())
+        };
         let response = with_header(response, CACHE_CONTROL, "no-store");
-        with_header(
-            response,
-            CONTENT_SECURITY_POLICY,
-            status::CONTENT_SECURITY_POLICY,
-        )
+        let policy = status::content_security_policy();
+        with_header(response, CONTENT_SECURITY_POLICY, policy)
     }
 }
 

@@ -1,36 +1,54 @@
-//! The status page, for someone without Grafana. It has no script and loads no other resource.
+//! The status page, for someone without Grafana. It loads no other resource.
 //!
-//! The markup is in `templates/status.html`, which escapes every value.
+//! The markup is in `templates/status.html`, which escapes every value. The page is complete without
+//! its script, which only fetches it again and copies the differences.
 
+mod assets;
+mod chart;
 mod gpus;
-mod tables;
+mod host;
+mod memory;
+mod pools;
+mod summary;
 mod value;
+
+use std::time::Duration;
 
 use askama::Template;
 
+pub(crate) use self::assets::content_security_policy;
+use self::chart::TimeAxis;
+pub(crate) use self::chart::{SPAN as HISTORY_SPAN, STEP as HISTORY_STEP};
 use self::gpus::GpuCard;
-use self::tables::{PoolTable, TableRow};
-use self::value::PageValue;
+use self::pools::PoolTable;
+use self::summary::Summary;
+use self::value::{PageValue, TableRow};
 use crate::model::gpu::GpuState;
 use crate::model::health::{NodeStatus, Severity};
+use crate::model::history::GpuHistory;
 use crate::model::node::Node;
-use crate::model::status::SourceStatus;
-use crate::model::text;
 use crate::view::health::report::HealthReport;
 
 pub(crate) const CONTENT_TYPE: &str = "text/html; charset=utf-8";
-pub(crate) const CONTENT_SECURITY_POLICY: &str =
-    "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
+
+/// What the agent remembers.
+#[derive(Default)]
+pub(crate) struct Past {
+    /// Over [`HISTORY_SPAN`], in steps of [`HISTORY_STEP`].
+    pub histories: Vec<GpuHistory>,
+    /// How often the GPUs are sampled.
+    pub interval: Duration,
+}
 
 #[derive(Template)]
 #[template(path = "status.html", whitespace = "minimize")]
 struct StatusPage<'a> {
-    node_name: &'a str,
+    node: &'a Node,
+    summary: Summary<'a>,
     health: HealthReport,
     cards: Vec<GpuCard<'a>>,
     pools: Option<PoolTable>,
     host_rows: [TableRow; 1],
-    sources: &'a [SourceStatus],
 }
 
 impl StatusPage<'_> {
@@ -52,16 +70,21 @@ impl StatusPage<'_> {
     }
 }
 
-pub(crate) fn page(node: &Node) -> String {
-    let cards = node.gpus.iter().map(|gpu| GpuCard::new(gpu, node));
+pub(crate) fn page(node: &Node, past: &Past) -> String {
+    let axis = TimeAxis {
+        now: node.time,
+        interval: past.interval,
+    };
+    let card = |gpu| GpuCard::new(gpu, node, axis.charts(gpu, &past.histories));
+    let cards: Vec<_> = node.gpus.iter().map(card).collect();
     let activity = node.activity.as_ref();
     let page = StatusPage {
-        node_name: &node.name,
+        node,
+        summary: Summary::new(node, &cards),
         health: HealthReport::of(node),
-        cards: cards.collect(),
-        pools: activity.map(|activity| tables::pools(&activity.producers, &node.gpus)),
-        host_rows: [tables::host_row(&node.host)],
-        sources: &node.sources,
+        cards,
+        pools: activity.map(|activity| pools::table(&activity.producers, &node.gpus)),
+        host_rows: [host::row(&node.host)],
     };
     page.to_string()
 }

@@ -1,12 +1,22 @@
-//! Single values on the page. They are plain text, which the template escapes.
+//! Single values on the page, and rows of them. They are plain text, which the template escapes.
 
 use crate::client::records::memory::MemoryPressureLevel;
+use crate::model::gpu::{Gpu, GpuId};
 use crate::model::status::SourceStatus;
 use crate::model::text;
 use crate::model::workload::Workload;
 
+pub(super) struct TableRow {
+    /// The same from one update to the next.
+    pub key: String,
+    /// Each with its column's heading.
+    pub cells: Vec<(&'static str, PageValue)>,
+}
+
 pub(super) enum PageValue {
     Text(String),
+    /// Text that may be long, and so may be broken anywhere.
+    Name(String),
     /// A CSS class (`good`, `warn`, `bad` or `dim`) and a word.
     Badge(&'static str, &'static str),
     Unknown,
@@ -47,6 +57,23 @@ impl PageValue {
             Some(_) => "bad",
         };
         Self::Badge(class, source.state())
+    }
+}
+
+/// Such as `GPU 2`, or `GPU 2, MIG 1` for an instance. `None` if no GPU of the node has the id.
+pub(super) fn gpu_label(id: &GpuId, gpus: &[Gpu]) -> Option<String> {
+    gpus.iter().find_map(|gpu| {
+        let mut instances = gpu.mig_instances().iter().map(|it| &it.identity);
+        let instance = instances.find(|it| it.uuid == *id);
+        (gpu.identity.uuid == *id || instance.is_some())
+            .then(|| device_label(gpu, instance.map(|it| it.gpu_instance)))
+    })
+}
+
+pub(super) fn device_label(gpu: &Gpu, instance: Option<u32>) -> String {
+    match instance {
+        Some(id) => format!("GPU {}, MIG {id}", gpu.identity.index),
+        None => format!("GPU {}", gpu.identity.index),
     }
 }
 

@@ -1,0 +1,151 @@
+//! A GPU's last hour, as the paths of two small area charts.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+
+use crate::model::gpu::Gpu;
+use crate::model::history::{GpuHistory, HistorySample};
+use crate::model::text;
+
+pub(crate) const SPAN: Duration = Duration::from_secs(3600);
+/// The time that one column covers.
+pub(crate) const STEP: Duration = Duration::from_secs(20);
+pub(super) const WIDTH: i64 = (SPAN.as_secs() / STEP.as_secs()) as i64;
+/// Zero is drawn at `ZERO`, above the bottom, so that it does not look like a gap.
+pub(super) const HEIGHT: i64 = 52;
+const ZERO: i64 = 50;
+
+pub(super) struct Chart {
+    pub title: &'static str,
+    /// The value at the upper edge.
+    pub top: String,
+    pub note: String,
+    pub path: String,
+}
+
+pub(super) struct TimeAxis {
+    pub now: DateTime<Utc>,
+    /// The agent's sampling interval.
+    pub interval: Duration,
+}
+
+impl TimeAxis {
+    /// A quantity that was not known at any time has no chart.
+    pub fn charts(&self, gpu: &Gpu, histories: &[GpuHistory]) -> Vec<Chart> {
+        let history = histories.iter().find(|it| it.id == gpu.identity.uuid);
+        let samples = history.map_or(&[][..], |history| &history.samples);
+        let charts = [self.memory(gpu, samples), self.utilization(samples)];
+        charts.into_iter().flatten().collect()
+    }
+
+    fn memory(&self, gpu: &Gpu, samples: &[HistorySample]) -> Option<Chart> {
+        let peak = samples.iter().filter_map(|it| it.memory_used).max()?;
+        // A GPU that has stopped answering gives no size.
+        let top = gpu.memory().map_or(peak, |memory| memory.total);
+        let ratio = |sample: &HistorySample| Some(sample.memory_used? as f64 / top.max(1) as f64);
+        Some(Chart {
+            title: "Memory",
+            top: text::bytes(top),
+            note: format!("peak {}", text::bytes(peak)),
+            path: self.path(samples, ratio),
+        })
+    }
+
+    fn utilization(&self, samples: &[HistorySample]) -> Option<Chart> {
+        let known: Vec<f64> = samples.iter().filter_map(|it| it.utilization).collect();
+        let mean = known.iter().sum::<f64>() / known.len() as f64;
+        (!known.is_empty()).then(|| Chart {
+            title: "Busy",
+            top: "100%".into(),
+            note: format!("mean {:.0}%", mean * 100.0),
+            path: self.path(samples, |sample| sample.utilization),
+        })
+    }
+
+    /// One closed shape for each run of samples without a gap.
+    fn path(
+        &self,
+        samples: &[HistorySample],
+        ratio: impl Fn(&HistorySample) -> Option<f64>,
+    ) -> String {
+        let points = samples.iter().map(|sample| {
+            let height = ratio(sample).map(|it| (it.clamp(0.0, 1.0) * ZERO as f64).round() as i64);
+            (self.column(sample.time), height)
+        });
+        let points: Vec<_> = (points.filter(|(column, _)| (0..WIDTH).contains(column))).collect();
+        // With a long interval, columns between two samples are empty although none is missing.
+        let reach = 1 + (self.interval.as_secs() * 5 / 4 / STEP.as_secs()) as i64;
+        let runs = points.chunk_by(|&(left, before), &(right, after)| {
+            before.is_some() && after.is_some() && (0..=reach).contains(&(right - left))
+        });
+        let mut path = String::new();
+        for run in runs {
+            let &[(start, Some(_)), ..] = run else {
+                continue;
+            };
+            path += &format!("M{start} {HEIGHT}");
+            let mut drawn = None;
+            for &(column, height) in run {
+                if let Some(height) = height.filter(|_| height != drawn) {
+                    path += &format!("H{column}V{}", ZERO - height);
+                    drawn = Some(height);
+                }
+            }
+            path += &format!("H{}V{HEIGHT}Z", run[run.len() - 1].0 + 1);
+        }
+        path
+    }
+
+    /// The step that is under way is the last column.
+    fn column(&self, time: DateTime<Utc>) -> i64 {
+        let step = |time: DateTime<Utc>| time.timestamp().div_euclid(STEP.as_secs() as i64);
+        WIDTH - 1 - (step(self.now) - step(time))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each sample is its age in seconds and its utilization.
+    fn path(interval: u64, samples: &[(i64, Option<f64>)]) -> String {
+        let at = |age: i64| DateTime::from_timestamp(1_000_000 - age, 0).unwrap();
+        let axis = TimeAxis {
+            now: at(0),
+            interval: Duration::from_secs(interval),
+        };
+        let samples = samples.iter().map(|&(age, utilization)| HistorySample {
+            time: at(age),
+            utilization,
+            ..HistorySample::default()
+        });
+        axis.path(&Vec::from_iter(samples), |sample| sample.utilization)
+    }
+
+    #[test]
+    fn a_missing_step_and_an_unknown_value_are_gaps_and_zero_is_not() {
+        let (full, idle) = (Some(1.0), Some(0.0));
+        assert_eq!(
+            path(1, &[(40, full), (20, idle), (0, idle)]),
+            "M177 52H177V0H178V50H180V52Z"
+        );
+        let apart = "M177 52H177V0H178V52ZM179 52H179V0H180V52Z";
+        assert_eq!(path(1, &[(40, full), (0, full)]), apart);
+        assert_eq!(path(60, &[(40, full), (20, None), (0, full)]), apart);
+    }
+
+    #[test]
+    fn a_long_interval_is_no_gap_but_a_missed_sample_is() {
+        let samples = [240, 180, 60, 0].map(|age| (age, Some(0.5)));
+        assert_eq!(
+            path(60, &samples),
+            "M167 52H167V25H171V52ZM176 52H176V25H180V52Z"
+        );
+    }
+
+    #[test]
+    fn samples_outside_the_hour_are_not_drawn() {
+        assert_eq!(path(1, &[(3600, Some(1.0)), (-20, Some(1.0))]), "");
+    }
+}
