@@ -46,7 +46,9 @@ impl Pages {
 
     pub(super) fn status(&self, request: &HeaderMap) -> Response {
         let past = status::Past {
-            histories: Vec::new(),
+            histories: self
+                .monitor
+                .history(status::HISTORY_SPAN, status::HISTORY_STEP),
             interval: self.interval,
         };
         let page = status::page(&self.frames.node(), &past);

@@ -9,12 +9,15 @@ use crate::model::history::{GpuHistory, HistorySample};
 use crate::model::text;
 
 pub(crate) const SPAN: Duration = Duration::from_secs(3600);
-/// The time that one column covers.
+/// About a pixel and a half of a card.
 pub(crate) const STEP: Duration = Duration::from_secs(20);
-pub(super) const WIDTH: i64 = (SPAN.as_secs() / STEP.as_secs()) as i64;
+/// A unit is a second.
+pub(super) const WIDTH: i64 = SPAN.as_secs() as i64;
 /// Zero is drawn at `ZERO`, above the bottom, so that it does not look like a gap.
 pub(super) const HEIGHT: i64 = 52;
 const ZERO: i64 = 50;
+/// A sample may be this late before it counts as missing.
+const LATENESS: Duration = Duration::from_secs(3);
 
 pub(super) struct Chart {
     pub title: &'static str,
@@ -63,44 +66,39 @@ impl TimeAxis {
         })
     }
 
-    /// One closed shape for each run of samples without a gap.
+    /// One closed shape for each run of steps without a gap. A step has the time of its last sample.
     fn path(
         &self,
         samples: &[HistorySample],
         ratio: impl Fn(&HistorySample) -> Option<f64>,
     ) -> String {
         let points = samples.iter().map(|sample| {
-            let height = ratio(sample).map(|it| (it.clamp(0.0, 1.0) * ZERO as f64).round() as i64);
-            (self.column(sample.time), height)
+            let x = WIDTH - (self.now - sample.time).num_seconds();
+            let y = ratio(sample).map(|it| ZERO - (it.min(1.0) * ZERO as f64).round() as i64);
+            (x.clamp(0, WIDTH), y)
         });
-        let points: Vec<_> = (points.filter(|(column, _)| (0..WIDTH).contains(column))).collect();
-        // With a long interval, columns between two samples are empty although none is missing.
-        let reach = 1 + (self.interval.as_secs() * 5 / 4 / STEP.as_secs()) as i64;
+        let points: Vec<_> = points.collect();
+        let reach = (STEP + self.interval + LATENESS).as_secs() as i64;
         let runs = points.chunk_by(|&(left, before), &(right, after)| {
-            before.is_some() && after.is_some() && (0..=reach).contains(&(right - left))
+            before.is_some() && after.is_some() && right - left <= reach
         });
-        let mut path = String::new();
+        let (mut path, mut x) = (String::new(), 0);
         for run in runs {
-            let &[(start, Some(_)), ..] = run else {
+            x = x.max(run[0].0 - STEP.as_secs() as i64);
+            if run[0].1.is_none() {
+                x = run[0].0;
                 continue;
-            };
-            path += &format!("M{start} {HEIGHT}");
-            let mut drawn = None;
-            for &(column, height) in run {
-                if let Some(height) = height.filter(|_| height != drawn) {
-                    path += &format!("H{column}V{}", ZERO - height);
-                    drawn = Some(height);
+            }
+            path += &format!("M{x} {HEIGHT}");
+            for level in run.chunk_by(|(_, one), (_, next)| one == next) {
+                if let Some(&(end, Some(y))) = level.last() {
+                    path += &format!("V{y}h{}", end - x);
+                    x = end;
                 }
             }
-            path += &format!("H{}V{HEIGHT}Z", run[run.len() - 1].0 + 1);
+            path += &format!("V{HEIGHT}Z");
         }
         path
-    }
-
-    /// The step that is under way is the last column.
-    fn column(&self, time: DateTime<Utc>) -> i64 {
-        let step = |time: DateTime<Utc>| time.timestamp().div_euclid(STEP.as_secs() as i64);
-        WIDTH - 1 - (step(self.now) - step(time))
     }
 }
 
@@ -128,9 +126,9 @@ mod tests {
         let (full, idle) = (Some(1.0), Some(0.0));
         assert_eq!(
             path(1, &[(40, full), (20, idle), (0, idle)]),
-            "M177 52H177V0H178V50H180V52Z"
+            "M3540 52V0h20V50h40V52Z"
         );
-        let apart = "M177 52H177V0H178V52ZM179 52H179V0H180V52Z";
+        let apart = "M3540 52V0h20V52ZM3580 52V0h20V52Z";
         assert_eq!(path(1, &[(40, full), (0, full)]), apart);
         assert_eq!(path(60, &[(40, full), (20, None), (0, full)]), apart);
     }
@@ -138,14 +136,12 @@ mod tests {
     #[test]
     fn a_long_interval_is_no_gap_but_a_missed_sample_is() {
         let samples = [240, 180, 60, 0].map(|age| (age, Some(0.5)));
-        assert_eq!(
-            path(60, &samples),
-            "M167 52H167V25H171V52ZM176 52H176V25H180V52Z"
-        );
+        assert_eq!(path(60, &samples), "M3340 52V25h80V52ZM3520 52V25h80V52Z");
     }
 
     #[test]
-    fn samples_outside_the_hour_are_not_drawn() {
-        assert_eq!(path(1, &[(3600, Some(1.0)), (-20, Some(1.0))]), "");
+    fn nothing_is_drawn_outside_the_hour() {
+        assert_eq!(path(1, &[(3595, Some(1.0))]), "M0 52V0h5V52Z");
+        assert_eq!(path(1, &[(-1, Some(1.0))]), "M3580 52V0h20V52Z");
     }
 }
