@@ -4,6 +4,7 @@ import itertools
 import json
 import re
 from contextlib import ExitStack
+from datetime import UTC, datetime
 
 import pytest
 from support import eventually
@@ -69,6 +70,7 @@ def page(stack, standin):
     agent = setup.start()
     agent.scrape_until("the last GPU", lambda now: now.value("vramscope_gpu_up", device=3))
     agent.scrape_until("the kernel log", lambda now: now.value("vramscope_source_up", source="kmsg"))
+    eventually("a history of each GPU", lambda: agent.get("/").text.count('data-key="Memory"') == 4)
     with (setup.folder / "kmsg").open("a") as log:
         log.write("NVRM: Xid (PCI:0000:3a:00): 79, GPU has fallen off the bus.\n")
     scenario.append("fault 3 * GPU_IS_LOST")
@@ -109,6 +111,27 @@ def test_a_bar_is_split_by_process_and_a_lost_gpu_has_none(browser, page):
     assert "slowed by heat" in cards[2]["text"] and "MIG 1 3g.40gb" in cards[2]["text"]
     assert ["Xid 79" in card["text"] for card in cards] == [False, False, False, True]
     assert cards[3]["shares"] == [] and "down" in cards[3]["text"] and "full" not in cards[3]["text"]
+
+
+def test_each_gpus_last_hour_is_drawn_and_a_lost_gpus_ends_when_it_was_lost(browser, page):
+    def charts():
+        """For each GPU and chart: the seconds since its end, and its height as a share of the scale."""
+        browser.open(page)
+        return browser.evaluate("""[...document.querySelectorAll('section')].map(card =>
+            Object.fromEntries([...card.querySelectorAll('figure')].map(figure => {
+                const box = figure.querySelector('path').getBBox();
+                return [figure.dataset.key, [3600 - box.x - box.width, 1 - box.y / 50]];
+            })))""")
+
+    def after_a_gap():
+        drawn = charts()
+        return drawn if drawn[3]["Memory"][0] > drawn[0]["Memory"][0] + 20 else None
+
+    busy, idle, split, _ = eventually("a gap after the loss", after_a_gap)
+    assert [busy["Memory"][1], busy["Busy"][1]] == pytest.approx([76 / 79.65, 0.97], abs=0.02)
+    assert [idle["Memory"][1], idle["Busy"][1]] == pytest.approx([60 / 79.65, 0], abs=0.02)
+    # The driver gives no utilisation in MIG mode.
+    assert list(split) == ["Memory"]
 
 
 def test_it_leads_with_health_and_what_to_do(browser, page):
@@ -290,3 +313,36 @@ def test_markup_in_names_stays_text(browser, setup):
     assert browser.evaluate("document.title") == f"{MARKUP['node']} · vramscope"
     assert browser.evaluate("document.querySelectorAll('u, img, main script, iframe').length") == 0
     keep_screenshot(browser, "markup")
+
+
+def test_it_lists_faults_and_failed_jobs_without_what_they_said(browser, setup):
+    scenario = setup.gpus("gpu 0-1")
+    agent = setup.start()
+    agent.scrape_until("Xids to be watched", lambda now: "xid_class_errors" in agent.get("/metrics").text)
+    scenario.append("xid 1 48")
+    agent.await_events("vramscope.gpu.xid")
+    failure = {"request_bytes": 3 * GIB, "message": "SECRET message", "stack": "SECRET stack"}
+    agent.push(f"/v1/ooms?gpu={gpu_uuid(0)}", failure)
+    agent.push("/v1/reports", (RECORDS / "debug_report.full.json"))
+    open_page(browser, agent)
+    await_text(browser, "#events", "3.00 GiB")
+    assert ["OOM", "GPU 0"] in [[kind, gpu] for _, kind, _, gpu, _ in rows_of(browser, "events")]
+    shown = [agent.get("/").text]
+
+    finding = {"verdict": "full", "summary": "SECRET", "advice": "SECRET", "certain": True, "holders": ["SECRET"]}
+    for number in range(12):
+        job = {"timestamp": datetime.now(UTC).isoformat(), "duration_seconds": 5, "exit_code": 1}
+        agent.push("/v1/jobs", job | {"executable": f"<u>failed{number}", "finding": finding})
+    agent.push("/v1/jobs", job | {"executable": "succeeded", "exit_code": 0})
+    await_text(browser, "#events", "<u>failed11")
+    rows = rows_of(browser, "events")
+    assert [kind for _, kind, *_ in rows[:8]] == ["failed job"] * 8 and "failed11" in rows[0][2]
+    assert sorted((kind, gpu) for _, kind, _, gpu, _ in rows[8:]) == [("Xid", "GPU 1"), ("problem", "GPU 1")]
+    keep_screenshot(browser, "events")
+
+    # The agent has all of it, and the web port gives none of it.
+    assert all(f"SECRET {part}" in agent.process.stdout() for part in ("message", "stack"))
+    reported = [event["body"] for event in agent.await_events("vramscope.debug.memory_error")]
+    for text in [*shown, agent.get("/").text, agent.get("/metrics").text]:
+        assert not [private for private in ("SECRET", "succeeded", *reported) if private in text]
+    assert [agent.get(f"/v1/{route}").status for route in ("events", "history", "node")] == [404] * 3

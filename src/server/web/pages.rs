@@ -14,9 +14,13 @@ use hyper::header::{
 
 use crate::export::frames::Frames;
 use crate::export::{gzip, prometheus};
+use crate::model::event::Severity;
 use crate::monitor::Monitor;
 use crate::server::connections::{Response, response, with_header};
 use crate::view::status;
+
+/// The status page chooses its few rows from this many.
+const EVENTS_READ: usize = 200;
 
 pub(crate) struct Pages {
     pub frames: Arc<Frames>,
@@ -50,6 +54,7 @@ impl Pages {
                 .monitor
                 .history(status::HISTORY_SPAN, status::HISTORY_STEP),
             interval: self.interval,
+            events: self.monitor.recent_events(EVENTS_READ, Severity::Warn),
         };
         let page = status::page(&self.frames.node(), &past);
         let ok = |body: Bytes| response(StatusCode::OK, status::CONTENT_TYPE, body);

@@ -45,11 +45,12 @@ impl TimeAxis {
     fn memory(&self, gpu: &Gpu, samples: &[HistorySample]) -> Option<Chart> {
         let peak = samples.iter().filter_map(|it| it.memory_used).max()?;
         // A GPU that has stopped answering gives no size.
-        let top = gpu.memory().map_or(peak, |memory| memory.total);
+        let total = gpu.memory().map(|memory| memory.total);
+        let top = total.unwrap_or(peak);
         let ratio = |sample: &HistorySample| Some(sample.memory_used? as f64 / top.max(1) as f64);
         Some(Chart {
             title: "Memory",
-            top: text::bytes(top),
+            top: total.map_or_else(|| "its peak".into(), text::bytes),
             note: format!("peak {}", text::bytes(peak)),
             path: self.path(samples, ratio),
         })

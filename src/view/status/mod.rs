@@ -5,6 +5,7 @@
 
 mod assets;
 mod chart;
+mod events;
 mod gpus;
 mod host;
 mod memory;
@@ -19,10 +20,12 @@ use askama::Template;
 pub(crate) use self::assets::content_security_policy;
 use self::chart::TimeAxis;
 pub(crate) use self::chart::{SPAN as HISTORY_SPAN, STEP as HISTORY_STEP};
+use self::events::EventRow;
 use self::gpus::GpuCard;
 use self::pools::PoolTable;
 use self::summary::Summary;
 use self::value::{PageValue, TableRow};
+use crate::model::event::EventSummary;
 use crate::model::gpu::GpuState;
 use crate::model::health::{NodeStatus, Severity};
 use crate::model::history::GpuHistory;
@@ -38,6 +41,8 @@ pub(crate) struct Past {
     pub histories: Vec<GpuHistory>,
     /// How often the GPUs are sampled.
     pub interval: Duration,
+    /// The latest warnings and errors, newest first, with only what anyone may see.
+    pub events: Vec<EventSummary>,
 }
 
 #[derive(Template)]
@@ -47,6 +52,7 @@ struct StatusPage<'a> {
     summary: Summary<'a>,
     health: HealthReport,
     cards: Vec<GpuCard<'a>>,
+    events: Vec<EventRow<'a>>,
     pools: Option<PoolTable>,
     host_rows: [TableRow; 1],
 }
@@ -83,6 +89,7 @@ pub(crate) fn page(node: &Node, past: &Past) -> String {
         summary: Summary::new(node, &cards),
         health: HealthReport::of(node),
         cards,
+        events: events::rows(&past.events, node),
         pools: activity.map(|activity| pools::table(&activity.producers, &node.gpus)),
         host_rows: [host::row(&node.host)],
     };
