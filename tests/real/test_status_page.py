@@ -329,7 +329,13 @@ def test_it_lists_faults_and_failed_jobs_without_what_they_said(browser, setup):
     assert ["OOM", "GPU 0"] in [[kind, gpu] for _, kind, _, gpu, _ in rows_of(browser, "events")]
     shown = [agent.get("/").text]
 
-    finding = {"verdict": "full", "summary": "SECRET", "advice": "SECRET", "certain": True, "holders": ["SECRET"]}
+    finding = {
+        "verdict": "full",
+        "summary": "SECRET",
+        "advice": "SECRET",
+        "certain": True,
+        "holders": ["SECRET"],
+    }
     for number in range(12):
         job = {"timestamp": datetime.now(UTC).isoformat(), "duration_seconds": 5, "exit_code": 1}
         agent.push("/v1/jobs", job | {"executable": f"<u>failed{number}", "finding": finding})

@@ -255,7 +255,7 @@ def test_without_scripts_it_reloads_and_still_marks_old_figures(browser, setup, 
         await_temperature(browser, scenario, 55, hurry=False)
         assert browser.evaluate("document.documentElement.className") == ""
         assert has_green(browser) and text_of(browser, "#age") == ""
-        # The protocol cannot look at a page whose reload hangs, so the reload is cancelled.
+        # As if the reload hung for 15 s.
         browser.call("Page.stopLoading")
         browser.evaluate("document.getAnimations().forEach(it => it.finish())")
         assert "over 15 s old" in text_of(browser, "#age") and not has_green(browser)
