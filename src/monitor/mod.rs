@@ -23,6 +23,7 @@ use std::time::Duration;
 pub(crate) use self::shared::Monitor;
 use crate::model::fault::Observation;
 use crate::source::SourceConfig;
+pub(crate) use crate::source::workload::placement::{Placement, placement};
 
 impl Monitor {
     pub fn start_threads(

@@ -7,8 +7,6 @@ use crate::events::public::public_part;
 use crate::export::events::store::{Entry, Part};
 use crate::model::event::{EventRecord, EventSummary, Severity};
 use crate::model::event_list::{EventList, EventQuery, Viewer};
-use crate::model::workload::Workload;
-use crate::source::workload::placement;
 
 impl Monitor {
     /// The latest events of at least this severity, newest first, with only what anyone may see.
@@ -38,11 +36,6 @@ impl Monitor {
             more,
             missed: found.missed,
         }
-    }
-
-    /// Whether a peer of the socket is certainly in no pod or container but that of `workload`.
-    pub fn is_placed(pid: u32, workload: &Workload) -> bool {
-        placement::is_placed(pid, workload)
     }
 }
 

@@ -25,7 +25,7 @@ use crate::client::reporter::client::PID_HEADER;
 use crate::ingest::{self, Refusal, Route};
 use crate::model::pushed::{Owner, Peer};
 use crate::model::workload::Workload;
-use crate::monitor::Monitor;
+use crate::monitor::{Monitor, Placement, placement};
 
 /// Enough for the longest token and the longest query, all of it escaped.
 const MAX_HEAD_BYTES: usize = 10 << 10;
@@ -51,8 +51,7 @@ impl TcpIngest {
 struct IngestPeer {
     owner: Owner,
     pid: Option<u32>,
-    /// The peer is certainly in no pod or container other than that of `owner`.
-    is_placed: bool,
+    placement: Placement,
 }
 
 pub(crate) struct IngestServer {
@@ -121,11 +120,11 @@ impl IngestServer {
             peer: Peer::User(credentials.uid()),
             workload: workload.unwrap_or_default(),
         };
-        let is_placed = pid.is_some_and(|pid| Monitor::is_placed(pid, &owner.workload));
+        let placement = pid.map_or(Placement::Unknown, |pid| placement(pid, &owner.workload));
         IngestPeer {
             owner,
             pid,
-            is_placed,
+            placement,
         }
     }
 
@@ -138,7 +137,7 @@ impl IngestServer {
             let peer = IngestPeer {
                 owner,
                 pid: None,
-                is_placed: false,
+                placement: Placement::Unknown,
             };
             self.clone().serve(stream, connection, peer)
         };
@@ -172,7 +171,7 @@ impl IngestServer {
             {
                 return Err(Refusal::Unauthorized);
             }
-            let placed_pid = pid.filter(|_| peer.is_placed);
+            let placed_pid = pid.filter(|_| peer.placement == Placement::Known);
             if let Some(answer) = queries::answer(&self.monitor, owner, placed_pid, &head) {
                 return answer;
             }
@@ -184,7 +183,9 @@ impl IngestServer {
                     ));
                 }
                 Some(HealthRoute::Clear) => {
-                    health::authorize(&self.monitor, owner, peer.pid)?;
+                    // A peer that is hidden by `hidepid` has an unknown place, and may be the node's root.
+                    let pid = pid.filter(|_| peer.placement != Placement::UnnamedContainer);
+                    health::authorize(&self.monitor, owner, pid)?;
                     let (bytes, _permit) = self.bodies.read(&mut body, owner.user_key()).await?;
                     activity.request_received();
                     let reply = health::clear(self.monitor.clone(), &bytes).await?;

@@ -12,15 +12,23 @@ use super::cgroup_ids::CgroupIds;
 use crate::model::workload::Workload;
 use crate::source::files;
 
-/// True if `workload` names the peer's pod or container, or if the peer is in none but the agent's.
-/// `pid` is in the agent's PID namespace.
-pub(crate) fn is_placed(pid: u32, workload: &Workload) -> bool {
-    workload.pod.is_some()
-        || workload.container_id.is_some()
-        || is_outside_other_containers(Path::new("/proc"), pid)
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Placement {
+    /// Its workload names its pod or container, or it is in none but the agent's.
+    Known,
+    UnnamedContainer,
+    Unknown,
 }
 
-fn is_outside_other_containers(procfs: &Path, pid: u32) -> bool {
+/// `pid` is in the agent's PID namespace.
+pub(crate) fn placement(pid: u32, workload: &Workload) -> Placement {
+    match workload.pod.is_some() || workload.container_id.is_some() {
+        true => Placement::Known,
+        false => placement_by_cgroup(Path::new("/proc"), pid),
+    }
+}
+
+fn placement_by_cgroup(procfs: &Path, pid: u32) -> Placement {
     let place = |process: &str| {
         let cgroups = files::text(procfs.join(process).join("cgroup")).ok()?;
         let ids = CgroupIds::of_process(&cgroups);
@@ -31,8 +39,13 @@ fn is_outside_other_containers(procfs: &Path, pid: u32) -> bool {
         Stat::from_file(procfs.join(format!("{pid}/stat")))
             .is_ok_and(|stat| stat.flags & StatFlags::PF_EXITING.bits() == 0)
     };
-    place(&pid.to_string()).is_some_and(|peer| peer == (None, None) || Some(peer) == place("self"))
-        && is_running()
+    match place(&pid.to_string()) {
+        Some(peer) if peer != (None, None) && Some(&peer) != place("self").as_ref() => {
+            Placement::UnnamedContainer
+        }
+        Some(_) if is_running() => Placement::Known,
+        _ => Placement::Unknown,
+    }
 }
 
 #[cfg(test)]
@@ -42,6 +55,7 @@ mod tests {
 
     use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
+    use super::Placement::*;
     use super::*;
 
     #[test]
@@ -57,8 +71,8 @@ mod tests {
             fs::write(folder.join("cgroup"), format!("0::{cgroup}\n")).unwrap();
             fs::write(folder.join("stat"), fs::read("/proc/self/stat").unwrap()).unwrap();
         }
-        let placed = [1, 2, 3, 4].map(|pid| is_outside_other_containers(procfs.path(), pid));
-        assert_eq!(placed, [true, false, true, false]);
+        let placed = [1, 2, 3, 4].map(|pid| placement_by_cgroup(procfs.path(), pid));
+        assert_eq!(placed, [Known, UnnamedContainer, Known, Unknown]);
     }
 
     #[test]
@@ -66,8 +80,8 @@ mod tests {
         let mut child = Command::new("true").spawn().unwrap();
         let leave_a_zombie = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
         waitid(WaitId::Pid(Pid::from_child(&child)), leave_a_zombie).unwrap();
-        assert!(is_placed(std::process::id(), &Workload::default()));
-        assert!(!is_placed(child.id(), &Workload::default()));
+        assert_eq!(placement(std::process::id(), &Workload::default()), Known);
+        assert_eq!(placement(child.id(), &Workload::default()), Unknown);
         child.wait().unwrap();
     }
 }
