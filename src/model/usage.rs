@@ -30,13 +30,18 @@ impl UsageTotals {
         }
     }
 
-    pub fn add_later(&mut self, later: Self) {
-        for (total, more) in [
-            (&mut self.allocated_seconds, later.allocated_seconds),
-            (&mut self.busy_seconds, later.busy_seconds),
-            (&mut self.idle_seconds, later.idle_seconds),
-            (&mut self.energy_joules, later.energy_joules),
-        ] {
+    /// The figures that add up over time.
+    pub fn counters(&mut self) -> [&mut Option<f64>; 4] {
+        [
+            &mut self.allocated_seconds,
+            &mut self.busy_seconds,
+            &mut self.idle_seconds,
+            &mut self.energy_joules,
+        ]
+    }
+
+    pub fn add_later(&mut self, mut later: Self) {
+        for (total, &mut more) in self.counters().into_iter().zip(later.counters()) {
             if let Some(more) = more {
                 *total.get_or_insert_default() += more;
             }
@@ -75,7 +80,7 @@ pub(crate) struct WorkloadEnd {
     pub last_seen: DateTime<Utc>,
     /// From the first sample that had it to the last.
     pub duration: Duration,
-    /// It was there before the agent, or there was a time in which the agent could not see it.
+    /// The agent did not see its start, or there was a time in which a figure was unknown.
     pub is_partial: bool,
 }
 

@@ -22,12 +22,10 @@ pub(super) fn start(monitor: Arc<Monitor>, config: &SourceConfig) -> io::Result<
     let history_every = SHORTEST_STEP.div_duration_f64(interval).ceil() as u64;
     let run = move || {
         monitor.sources.wait_for_first_samples(interval);
+        // In step with the sources, a little jitter would skip one sample and count another twice.
+        thread::sleep(interval.min(SHORTEST_STEP) / 2);
         let (mut due, mut previous) = (Instant::now(), None);
-        let mut started = None;
         for round in 0u64.. {
-            if started.is_none() && monitor.sources.has_first_samples() {
-                started = Some(round);
-            }
             let (node, now) = (monitor.sources.node(), Instant::now());
             if round % history_every == 0 {
                 monitor.state.history.locked().record(&node.gpus, now);
@@ -39,8 +37,7 @@ pub(super) fn start(monitor: Arc<Monitor>, config: &SourceConfig) -> io::Result<
                 now,
                 elapsed: elapsed.filter(|&elapsed| elapsed <= sample_lifetime(interval)),
                 launchers: &monitor.launchers(&node.gpus),
-                // Processes are listed in every second sample.
-                is_starting: started.is_none_or(|started| round <= started + 1),
+                grace,
             });
             monitor.report_ended_workloads(grace);
             due = Some(due + interval)
@@ -70,7 +67,9 @@ impl Monitor {
 
     fn count_usage(&self, round: &Round) {
         let charges = self.state.usage.locked().record(round);
-        (self.jobs.locked()).add_usage(&charges, round.elapsed.unwrap_or_default());
+        let can_see = round.node.gpus.iter().any(Gpu::are_processes_known);
+        let watched = round.elapsed.filter(|_| can_see).unwrap_or_default();
+        self.jobs.locked().add_usage(&charges, watched);
     }
 
     /// The `run` above each GPU process that is in no workload, if it has asked for a summary.

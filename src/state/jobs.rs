@@ -128,7 +128,7 @@ impl<L: Clone> RunningJobs<L> {
     }
 
     /// Adds one round's charges to the jobs that have asked for a summary.
-    pub fn add_usage(&mut self, charges: &BTreeMap<Payer, UsageTotals>, elapsed: Duration) {
+    pub fn add_usage(&mut self, charges: &BTreeMap<Payer, UsageTotals>, watched: Duration) {
         for (RunningJob { usage, origin, .. }, _) in self.jobs.values_mut() {
             let Some(usage) = usage else { continue };
             let mut sample = UsageTotals::default();
@@ -142,7 +142,7 @@ impl<L: Clone> RunningJobs<L> {
                 }
             }
             usage.totals.add_later(sample);
-            usage.watched_seconds += elapsed.as_secs_f64();
+            usage.watched_seconds += watched.as_secs_f64();
         }
     }
 

@@ -4,8 +4,8 @@ use super::names::duration;
 use crate::model::text::bytes;
 use crate::model::usage::{JobUsage, UsageTotals};
 
-/// The agent learns of a job with its first heartbeat, and counts in whole samples.
-const UNWATCHED_SECONDS: f64 = 10.0;
+/// The agent counts in whole samples, so it always misses a little.
+const UNWATCHED_SECONDS: f64 = 3.0;
 
 /// Such as `GPU time held 8h 0m, busy 6h 0m, idle 2h 0m; energy 4.10 kWh; peak GPU memory 61.00 GiB`.
 /// `None` if no figure is known.
@@ -34,6 +34,9 @@ pub(crate) fn of_job(usage: Option<JobUsage>, seconds: f64) -> String {
     let Some(usage) = usage else {
         return "there is no summary of the job's GPU use: no agent has counted it".into();
     };
+    if usage == JobUsage::default() {
+        return "there is no summary of the job's GPU use: the agent took no sample of a GPU while it ran".into();
+    }
     let time = match seconds - usage.watched_seconds > UNWATCHED_SECONDS {
         true => format!(
             "the {} that the agent saw of {}",

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 
 use crate::model::history::{GpuHistory, HistorySample, LARGEST_KEPT};
 use crate::model::oom::ProcessMemory;
@@ -10,6 +10,8 @@ use crate::model::workload::ProcessInfo;
 
 /// How far before a failure the history is read.
 pub(crate) const WINDOW: Duration = Duration::from_secs(600);
+/// At the default interval, a sample's list of processes is up to this old.
+const LIST_DELAY: TimeDelta = TimeDelta::seconds(2);
 
 /// `bytes` is a lower bound if the process was not among the largest before.
 #[derive(Debug, Clone, PartialEq)]
@@ -28,6 +30,14 @@ pub(super) fn growth<'a>(
 ) -> Option<RecentGrowth> {
     let growth_of = |neighbour: &ProcessMemory| {
         let (now, pid) = (neighbour.bytes?, neighbour.process.pid);
+        // The record may come late, and what was taken after the failure is no cause of it.
+        let after = history
+            .samples
+            .iter()
+            .find(|it| it.time >= time + LIST_DELAY);
+        let now = after
+            .map_or(Some(now), |it| held_at_most(pid, it, history))?
+            .min(now);
         let before = history.samples.iter().filter_map(|sample| {
             let age = (time - sample.time)
                 .to_std()
@@ -118,5 +128,7 @@ mod tests {
         ] {
             assert_eq!(taken(&[before]), None, "{before:?}");
         }
+        let (small, large) = (Some(&[(7, 10)][..]), Some(&[(7, 50)][..]));
+        assert_eq!(taken(&[(1, small), (-2, small), (-5, large)]), None);
     }
 }

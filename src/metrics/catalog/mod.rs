@@ -60,10 +60,6 @@ pub(crate) fn starts_at_zero(metric: &Metric) -> bool {
         &ooms::SUPPRESSED,
         &reports::REPORTS,
         &reports::FINDINGS,
-        &workloads::GPU_ALLOCATED,
-        &workloads::GPU_BUSY,
-        &workloads::GPU_IDLE,
-        &workloads::GPU_ENERGY,
     ];
     counted.into_iter().any(|one| std::ptr::eq(one, metric))
 }

@@ -106,6 +106,11 @@ impl Gpu {
         (!list.partial && !list.postponed).then_some(&list.largest)
     }
 
+    /// A GPU that is asleep has none.
+    pub fn are_processes_known(&self) -> bool {
+        self.state == GpuState::Asleep || self.all_processes().is_some()
+    }
+
     pub fn utilization(&self) -> Option<f64> {
         self.readings.as_ref()?.utilization.general
     }

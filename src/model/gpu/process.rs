@@ -13,6 +13,8 @@ pub(crate) struct ProcessUsage {
     pub pid: u32,
     pub memory: Option<u64>,
     pub utilization: Utilization,
+    /// The driver's figure for the general utilisation was implausible.
+    pub is_utilization_rejected: bool,
     /// The fraction of time in which the process read or wrote memory.
     pub memory_busy: Option<f64>,
     /// The ids of the process's GPU instance and compute instance.

@@ -54,7 +54,7 @@ impl<'a> GpuSample<'a> {
             for (payer, mut totals) in self.divide(place, part, size, utilization) {
                 let share = part.holders.get(&payer).copied().flatten();
                 totals.allocated_seconds = share.map(|share| share * self.seconds);
-                totals.peak_memory_bytes = self.memory(place, part, payer);
+                totals.peak_memory_bytes = self.memory(part, payer);
                 charges.push((payer, totals));
             }
         }
@@ -86,6 +86,11 @@ impl<'a> GpuSample<'a> {
                     .filter(|_| !part.is_allocated && !is_pod)
                     .map(|it| (it, place)),
             );
+        }
+        // Asking for a summary must not lower a workload's share.
+        let is_workload = |&(payer, _): &(Payer, GpuPart)| matches!(payer, Payer::Workload(_));
+        if by_use.iter().any(is_workload) {
+            by_use.retain(is_workload);
         }
         claims.extend(by_use);
         for holding in holding::holdings(self.gpu, claims) {
@@ -148,6 +153,12 @@ impl<'a> GpuSample<'a> {
         }
     }
 
+    /// The encoder and the decoder work beside the kernels, and the utilisation leaves them out.
+    fn has_video_work(&self) -> bool {
+        let engines = self.gpu.readings.iter().map(|it| it.utilization);
+        (engines.flat_map(|it| [it.encoder, it.decoder])).any(|busy| busy > Some(0.0))
+    }
+
     /// Every payer's busy time, idle time and energy.
     fn divide(
         &self,
@@ -159,6 +170,7 @@ impl<'a> GpuSample<'a> {
         let seconds = size.map(|size| size * self.seconds);
         let busy = seconds.zip(utilization).map(|(all, busy)| all * busy);
         let idle = seconds.zip(busy).map(|(all, busy)| all - busy);
+        let idle = idle.filter(|_| !self.has_video_work());
         // Instances that cannot be told apart are also listed as parts of their own.
         let is_distinct = matches!(place, GpuPart::Whole | GpuPart::Instance(_));
         let energy = size.zip(self.joules).map(|(size, all)| size * all);
@@ -214,6 +226,7 @@ impl<'a> GpuSample<'a> {
         let is_by_process = is_list_whole
             && place == GpuPart::Whole
             && self.has_process_utilization
+            && !(part.processes.iter()).any(|(_, process)| process.usage.is_utilization_rejected)
             && !working.iter().any(|process| is_mps_server(process));
         let fraction = |payer: Payer<'a>| {
             let own = Vec::from_iter(part.processes_of(payer));
@@ -235,15 +248,11 @@ impl<'a> GpuSample<'a> {
         payers.into_iter().map(|it| (it, fraction(it))).collect()
     }
 
-    fn memory(&self, place: GpuPart, part: &Part<'a>, payer: Payer<'a>) -> Option<u64> {
+    /// `None` for a payer without a process, which may have one that cannot be traced to it.
+    fn memory(&self, part: &Part<'a>, payer: Payer<'a>) -> Option<u64> {
         self.gpu.all_processes()?;
-        let mut own = part.processes_of(payer).peekable();
-        let may_be_unseen = part.processes.iter().any(|(payer, _)| payer.is_none())
-            || !matches!(place, GpuPart::Whole | GpuPart::Instance(_));
-        if own.peek().is_none() && may_be_unseen {
-            return None;
-        }
-        own.try_fold(0u64, |sum, process| sum.checked_add(process.usage.memory?))
+        let sizes = part.processes_of(payer).map(|process| process.usage.memory);
+        sizes.reduce(|sum, size| sum?.checked_add(size?))?
     }
 }
 

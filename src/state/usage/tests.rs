@@ -4,8 +4,8 @@ use fastrand::Rng;
 
 use super::*;
 use crate::model::gpu::{
-    GpuIdentity, Mig, MigIdentity, MigInstance, ProcessList, ProcessUsage, Profile, Readings,
-    Utilization, Vendor,
+    GpuIdentity, GpuState, Mig, MigIdentity, MigInstance, ProcessList, ProcessUsage, Profile,
+    Readings, Utilization, Vendor,
 };
 use crate::model::holding::{allocated, holdings};
 use crate::model::status::{SourceProblem, SourceStatus};
@@ -102,7 +102,7 @@ fn record(
         now,
         elapsed,
         launchers,
-        is_starting: false,
+        grace: 4 * SECOND,
     };
     ledger.record(&round).into_values().collect()
 }
@@ -260,27 +260,70 @@ fn the_workloads_of_a_gpu_never_sum_to_more_than_the_gpu() {
 }
 
 #[test]
-fn neither_a_gap_nor_a_restart_of_the_energy_counter_is_counted() {
-    let (mut ledger, now) = (UsageLedger::default(), Instant::now());
-    let counted = [
-        (1e6, None),
-        (1e6 + 5.0, Some(SECOND)),
-        (2e6, None),
-        (3.0, Some(SECOND)),
-        (7.0, Some(SECOND)),
-    ];
-    for (energy, elapsed) in counted {
+fn energy_is_the_counters_step_only_between_two_new_and_plausible_readings() {
+    let (mut ledger, now, round) = (UsageLedger::default(), Instant::now(), Some(SECOND));
+    for (counter, elapsed, expected) in [
+        (100.0, None, 0.0),
+        (105.0, round, WATTS),
+        (110.0, round, 5.0),
+        // A slow driver's counter stands still, and then has the energy of several rounds.
+        (110.0, round, WATTS),
+        (2000.0, round, WATTS),
+        // The agent was stopped, the driver was loaded again, and it gave nonsense.
+        (3000.0, None, 0.0),
+        (3.0, round, WATTS),
+        (7.0, round, 4.0),
+        (9e12, round, WATTS),
+    ] {
         let mut node = node(Some(0.5), &[1], &[]);
-        Arc::make_mut(node.gpus[0].readings.as_mut().unwrap()).energy = Some(energy);
-        record(&mut ledger, &node, elapsed, now);
+        Arc::make_mut(node.gpus[0].readings.as_mut().unwrap()).energy = Some(counter);
+        let charged = record(&mut ledger, &node, elapsed, now)[0];
+        assert_eq!(charged.energy_joules, Some(expected), "at {counter}");
     }
-    let usage = ledger.usage();
-    let totals = usage.workloads[0].totals;
+    assert_eq!(ledger.usage().busy_seconds[0].1, 3.5);
+}
+
+#[test]
+fn neither_video_work_nor_an_implausible_figure_is_idle_time() {
+    let mut encoding = node(Some(0.0), &[1], &[]);
+    Arc::make_mut(encoding.gpus[0].readings.as_mut().unwrap())
+        .utilization
+        .encoder = Some(0.9);
+    assert_eq!(charged(&encoding), ["1.00 0.00 - 1.00"]);
+    let rejected = ProcessUsage {
+        is_utilization_rejected: true,
+        ..process(1, None)
+    };
+    let shared = node(Some(0.6), &[1, 2], &[rejected, process(2, Some(0.01))]);
+    assert_eq!(charged(&shared), ["0.50 - - -"; 2]);
+}
+
+#[test]
+fn a_counter_is_not_exported_while_its_figure_is_unknown_and_the_end_says_so() {
+    let (mut ledger, start) = (UsageLedger::default(), Instant::now());
+    let mut busy_at = |second, utilization, holders: &[u32]| {
+        let node = node(utilization, holders, &[process(0, None)]);
+        record(&mut ledger, &node, Some(SECOND), start + second * SECOND);
+        ledger.usage().workloads.first()?.totals.busy_seconds
+    };
+    let rounds = [
+        (0, None, &[][..]),
+        (1, Some(1.0), &[1]),
+        (2, None, &[1]),
+        (6, None, &[1]),
+        (7, Some(1.0), &[1]),
+        (8, None, &[]),
+    ];
+    let exported =
+        rounds.map(|(second, utilization, holders)| busy_at(second, utilization, holders));
     assert_eq!(
-        (usage.busy_seconds[0].1, totals.allocated_seconds),
-        (1.5, Some(3.0))
+        exported,
+        [None, Some(1.0), Some(1.0), None, Some(2.0), Some(2.0)]
     );
-    assert_eq!(totals.energy_joules, Some(5.0 + WATTS + 4.0));
+    let end = ledger
+        .take_ended(Duration::ZERO, start + 8 * SECOND)
+        .remove(0);
+    assert!(end.is_partial && end.usage.totals.peak_memory_bytes.is_none());
 }
 
 #[test]

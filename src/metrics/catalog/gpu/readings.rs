@@ -15,7 +15,7 @@ pub(crate) fn served_by(kind: ReadingKind) -> Option<Vec<&'static Metric>> {
         | MigMode | MigInstances | MigMemory | Processes | Identity => return None,
         MemoryTemperature => vec![&device::TEMPERATURE],
         Energy => vec![&device::ENERGY, &GPU_ENERGY],
-        Encoder | Decoder => vec![&device::UTILIZATION],
+        Encoder | Decoder => vec![&device::UTILIZATION, &GPU_IDLE],
         Clocks => vec![&device::CLOCK],
         PerformanceState => vec![&device::PERFORMANCE_STATE],
         ProcessUtilization => vec![&process::UTILIZATION, &process::MEMORY_BUSY, &GPU_BUSY, &GPU_IDLE, &GPU_ENERGY],

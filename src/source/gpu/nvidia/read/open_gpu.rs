@@ -93,6 +93,7 @@ impl Values {
         for usage in processes.iter_mut().flat_map(|listed| &mut listed.usages) {
             if let Some(activity) = self.process_activity.get(&usage.pid) {
                 usage.utilization = activity.utilization;
+                usage.is_utilization_rejected = activity.utilization.general.is_none();
                 usage.memory_busy = activity.memory_busy;
             }
         }
