@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::standin::Scenario;
-use crate::support::{Agent, Setup, eventually, http, outcome};
+use crate::support::{Agent, Setup, eventually, http, outcome, write_file};
 use crate::workloads::kubelet::{Answer, Kubelet, devices, pod};
 use crate::workloads::node::{TRAIN, gpu_uuid, process};
 
@@ -178,6 +178,18 @@ fn a_held_gpu_is_unused_only_if_no_process_could_be_the_holders() {
     let gpus = &document(&agent)["gpus"];
     let found = [0, 1, 2, 3, 4].map(|gpu| gpus[gpu]["allocations"][0]["has_process"].as_bool());
     assert_eq!(found, [Some(true), Some(false), None, None, Some(false)]);
+}
+
+#[test]
+fn a_slurm_job_that_runs_nothing_is_listed() {
+    let scenario = Scenario::new("gpu 0-1\nprocess 0 41 memory=1GiB");
+    let setup = Setup::new().gpus(&scenario);
+    let folder = setup.path("jobs");
+    write_file(folder.join("0"), "81\n82\n");
+    let cgroup = "/system.slice/slurmstepd.scope/job_81/step_0/user/task_0";
+    process(&setup, 41, "gmx", cgroup);
+    let setup = setup.env("VRAMSCOPE_SLURM_JOB_MAPPING_DIR", folder);
+    table_with(&setup, &["job 81 1.0G, job 82 unused\n", "W no process\n"]);
 }
 
 #[test]

@@ -78,7 +78,8 @@ impl GpuTable<'_> {
     }
 
     fn has_holder_rows(&self, gpu: &GpuEntry, holders: &[Holder]) -> bool {
-        self.depth >= Depth::Workloads && holders.len() > 1 && gpu.mig_instances.is_none()
+        let is_shared = holders.len() > 1 && gpu.mig_instances.is_none();
+        self.depth >= Depth::Workloads && is_shared && gpu.state == "up"
     }
 
     fn gpu_row(&self, gpu: &GpuEntry, holders: &[Holder]) -> Line {

@@ -17,6 +17,8 @@ const COLOURS: [Color; 6] = [
     Color::LightMagenta,
     Color::LightGreen,
 ];
+/// In less room, a size would leave too little of the name.
+const LEAST_ROOM_WITH_SIZE: usize = 16;
 
 /// A pod, a job, or a process that is in neither.
 pub(super) struct Holder {
@@ -120,7 +122,11 @@ pub(super) fn list(holders: &[Holder], room: usize) -> Line {
     let (mut line, mut left, mut shown) = (Line::default(), room, 0);
     for holder in holders {
         let separator = if shown == 0 { "" } else { ", " };
-        let around = separator.len() + holder.share().width();
+        let mut share = holder.share();
+        if shown == 0 && holder.bytes.is_some() && room < LEAST_ROOM_WITH_SIZE {
+            share = Span::default();
+        }
+        let around = separator.len() + share.width();
         let for_name = left.saturating_sub(around + others(shown + 1).len());
         if shown > 0 && text::width(&holder.label().into()) > for_name {
             break;
@@ -129,7 +135,7 @@ pub(super) fn list(holders: &[Holder], room: usize) -> Line {
         left = left.saturating_sub(around + text::width(&name));
         line.push_span(separator);
         line.extend(name);
-        line.push_span(holder.share());
+        line.push_span(share);
         shown += 1;
     }
     line.push_span(others(shown));

@@ -13,5 +13,7 @@ pub(crate) mod plain;
 pub(crate) mod readings;
 pub(crate) mod screen;
 mod table;
+#[cfg(test)]
+mod tests;
 mod text;
 pub(crate) mod trends;
