@@ -25,8 +25,8 @@ impl Series {
 
 pub(crate) type Preset = &'static [(&'static Metric, Series)];
 
-/// What the rules and the Fleet and Usage dashboards read. `tests/real/test_minimal.py` checks it
-/// against them.
+/// What the rules and the Fleet and Usage dashboards read, but for the energy.
+/// `tests/real/test_minimal.py` checks it against them.
 #[rustfmt::skip]
 pub(crate) static MINIMAL: Preset = &[
     (&NODE_STATUS, Series::All),
@@ -56,7 +56,6 @@ pub(crate) static MINIMAL: Preset = &[
     (&workloads::GPU_ALLOCATED, Series::All),
     (&workloads::GPU_BUSY, Series::All),
     (&workloads::GPU_IDLE, Series::All),
-    (&workloads::GPU_ENERGY, Series::All),
     (&workloads::LAST_OOM_KILL, Series::All),
     (&host::STALL_TIME, Series::With(host::RESOURCE, &["memory"])),
     (&host::OOM_KILLS, Series::All),
