@@ -74,8 +74,11 @@ mod tests {
     use super::*;
     use crate::model::history::HistoryProcess;
 
-    /// Pid 7 holds 50 at the failure. Each sample is its age, and its pids with their memory.
-    fn taken(samples: &[(i64, Option<&[(u32, u64)]>)]) -> Option<(u64, f64)> {
+    /// A sample's age, and its pids with their memory.
+    type Sample<'a> = (i64, Option<&'a [(u32, u64)]>);
+
+    /// Pid 7 holds 50 at the failure.
+    fn taken(samples: &[Sample]) -> Option<(u64, f64)> {
         let process = |pid| ProcessInfo {
             pid,
             ..ProcessInfo::default()
@@ -84,7 +87,7 @@ mod tests {
             process: (pid > 0).then_some(pid as usize),
             memory,
         };
-        let sample = |&(age, largest): &(i64, Option<&[_]>)| HistorySample {
+        let sample = |&(age, largest): &Sample| HistorySample {
             time: DateTime::from_timestamp(-age, 0).unwrap(),
             largest: largest.map(|largest| largest.iter().map(listed).collect()),
             ..HistorySample::default()

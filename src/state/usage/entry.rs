@@ -14,7 +14,7 @@ use crate::model::workload::Workload;
 const MAX_UNSEEN: Duration = Duration::from_secs(600);
 
 pub(super) struct Entry {
-    usage: WorkloadUsage,
+    pub usage: WorkloadUsage,
     pub gpus: BTreeSet<GpuId>,
     /// A scheduler has said that it holds a GPU.
     pub has_been_listed: bool,

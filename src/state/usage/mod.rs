@@ -86,6 +86,7 @@ impl UsageLedger {
                 let Payer::Workload(workload) = payer else {
                     continue;
                 };
+                self.add_container_name(workload);
                 let entry = self.workloads.entry(workload.clone()).or_insert_with(|| {
                     let is_start_seen = match allocated.contains(workload) {
                         true => self.schedulers.answer_for(workload),
@@ -122,6 +123,16 @@ impl UsageLedger {
             }
         }
         charges
+    }
+
+    /// A container's name can be found later than its pod's. That does not end the workload.
+    fn add_container_name(&mut self, workload: &Workload) {
+        if !self.workloads.contains_key(workload)
+            && let Some(mut entry) = self.workloads.remove(&workload.without_container())
+        {
+            entry.usage.workload = workload.clone();
+            self.workloads.insert(workload.clone(), entry);
+        }
     }
 
     /// Removes the workloads that have been gone for `grace`.

@@ -76,8 +76,11 @@ fn names_fill_in_as_the_logs_appear_and_a_reused_pid_inherits_none() {
 
     fs::remove_dir_all(setup.path("proc/11")).unwrap();
     process(&setup, 11, "blender", "/user.slice");
-    let scrape = expect(r#"process_executable_name="blender""#);
-    assert!(!scrape.text.contains("train"));
+    expect(r#"process_executable_name="blender",k8s_pod_name="""#);
+    agent.scrape_until("the pod to go", |scrape| !scrape.text.contains("train"));
+    // The pod did not end when its container got a name.
+    let ends = agent.await_events("vramscope.workload.end", 1);
+    assert_eq!(ends[0]["attributes"]["k8s.container.name"], "main");
 }
 
 #[test]
