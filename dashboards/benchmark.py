@@ -37,7 +37,7 @@ SAMPLE_INTERVAL = 60
 # Pods live from a minute to a day, evenly on a logarithmic scale.
 LIFETIMES = (math.log(60), math.log(24 * HOUR))
 # How long the agent serves the counters of a workload that has ended.
-LINGER = 120
+LINGER = 4
 # No pod runs this close to either end of the range, so the true total has no doubt in it.
 MARGIN = 900
 RUNS = 3
