@@ -55,16 +55,7 @@ pub(crate) fn readable(event: &EventRecord) -> String {
     lines
 }
 
-/// The event's line of standard output. JSON allows the control characters from U+007F to U+009F
-/// as they are, but a terminal may obey them, so they are escaped too.
+/// The event's line of standard output, safe to print on a terminal.
 pub(crate) fn json_line(event: &EventRecord) -> serde_json::Result<String> {
-    let mut line = String::new();
-    for character in serde_json::to_string(event)?.chars() {
-        if character.is_control() {
-            let _ = write!(line, "\\u{:04x}", u32::from(character));
-        } else {
-            line.push(character);
-        }
-    }
-    Ok(line + "\n")
+    Ok(text::json_for_terminal(&serde_json::to_string(event)?) + "\n")
 }

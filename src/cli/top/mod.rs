@@ -12,13 +12,14 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use self::agent::AgentLink;
 use super::agent_flags::AgentFlags;
 use super::failure::Failure;
 use super::{logging, once, output};
 use crate::agent::Config;
+use crate::model::text;
 use crate::monitor::health::OneSample;
 use crate::view::node::NodeDocument;
 use crate::view::top::plain;
@@ -69,7 +70,7 @@ pub(super) fn run(args: Args) -> Result<ExitCode, Failure> {
         }
     };
     if args.json {
-        output::print(json_text(&as_sent))?;
+        output::print(text::json_for_terminal(&format!("{as_sent:#}\n")))?;
     } else {
         let readings = Readings {
             events: without_agent
@@ -102,16 +103,4 @@ fn sample(config: Config) -> Result<NodeDocument, Failure> {
     let node = receiver.recv_timeout(SAMPLE_WITHIN);
     let node = node.map_err(|_| Failure::failed("the node did not answer in time"))?;
     Ok(NodeDocument::of(&node.map_err(failed)?))
-}
-
-/// JSON lets DEL and the C1 controls stand unescaped, and a terminal would obey them.
-fn json_text(document: &Value) -> String {
-    let mut text = String::new();
-    for character in format!("{document:#}\n").chars() {
-        match character {
-            '\u{7f}'..='\u{9f}' => text += &format!("\\u{:04x}", u32::from(character)),
-            _ => text.push(character),
-        }
-    }
-    text
 }
