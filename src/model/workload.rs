@@ -88,6 +88,8 @@ pub(crate) struct Workloads {
     pub allocations: Arc<[GpuAllocation]>,
     /// The jobs in the job-mapping folder, as far as it says more than their ids.
     pub slurm_jobs: Arc<[SlurmJob]>,
+    /// A job without an allocation may hold a GPU all the same.
+    pub may_lack_slurm_jobs: bool,
     /// No workload is listed twice, or inside another.
     pub host_use: Arc<[(Workload, HostUse)]>,
     /// No kill is counted twice. A workload stays listed for a while after its last kill.

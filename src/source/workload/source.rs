@@ -82,6 +82,7 @@ impl Source for WorkloadSource {
         let of_pods = node.workloads.allocations.iter().cloned();
         node.workloads.allocations = of_pods.chain(held.allocations).collect();
         node.workloads.slurm_jobs = held.jobs.into();
+        node.workloads.may_lack_slurm_jobs = held.is_partial;
         if let Some(status) = node.sources.iter_mut().find(|it| it.name == JOB_MAPPING) {
             status.caveats = held.problems;
         }

@@ -50,7 +50,7 @@ impl Schedulers {
         let works = |name| (node.sources.iter()).any(|it| it.name == name && it.problem.is_none());
         Self {
             kubelet: works("kubelet"),
-            slurm: works(JOB_MAPPING),
+            slurm: works(JOB_MAPPING) && !node.workloads.may_lack_slurm_jobs,
         }
     }
 

@@ -134,7 +134,7 @@ fn slurms_index_finds_the_gpu_however_gres_conf_is_written() {
 }
 
 #[test]
-fn uuids_outrank_the_index_and_mig_instances_shift_it() {
+fn uuids_outrank_the_index_and_mig_instances_come_after_whole_gpus() {
     let node = SlurmNode::new("AutoDetect=nvml");
     node.scenario
         .append("mig 0 0 profile=3g.40gb gi=2\nmig 0 1 profile=1g.10gb gi=10");
@@ -144,10 +144,14 @@ fn uuids_outrank_the_index_and_mig_instances_shift_it() {
     }
     let instance = "MIG-00000000-0001-0000-0000-000000000000";
     run(node
-        .prolog(7, "1,2")
-        .env("CUDA_VISIBLE_DEVICES", format!("{instance},2")));
-    run(node.prolog(8, "3").env("CUDA_VISIBLE_DEVICES", gpu_uuid(3)));
+        .prolog(7, "0,4")
+        .env("CUDA_VISIBLE_DEVICES", format!("0,{instance}")));
+    run(node.prolog(8, "1").env("CUDA_VISIBLE_DEVICES", gpu_uuid(3)));
     node.assert_held(&["7 0.10", "7 1", "8 3"]);
+    assert_eq!(
+        fs::read_to_string(node.setup.path("jobs/0.10")).unwrap(),
+        "7\n"
+    );
 
     let by_hand = "Name=gpu MultipleFiles=/dev/nvidia2,/dev/nvidia-caps/nvidia-cap[291,292]";
     node.write("slurm/gres.conf", by_hand);

@@ -227,3 +227,21 @@ fn run_prints_the_summary_of_a_job_that_is_in_no_workload() {
         "{said}"
     );
 }
+
+#[test]
+fn a_job_does_not_end_while_its_file_cannot_be_read() {
+    let scenario = Scenario::new("gpu 0");
+    let setup = super::job_mapping::mapped(&scenario);
+    let list = |text: &str| crate::support::write_file(setup.path("jobs/0"), text);
+    list("7301\n");
+    let agent = setup.start();
+    agent.scrape_until("usage", |scrape| scrape.has(ALLOCATED));
+    list(&"7301\n".repeat(20_000));
+    agent.expect(ALLOCATED, None);
+    list("7301\n");
+    agent.scrape_until("usage again", |scrape| scrape.has(ALLOCATED));
+    assert!(agent.events(END).is_empty());
+    list("");
+    let event = &agent.await_events(END, 1)[0];
+    assert_eq!(event["attributes"]["vramscope.workload.partial"], true);
+}

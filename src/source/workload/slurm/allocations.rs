@@ -14,6 +14,8 @@ use crate::model::workload::{
 pub(in crate::source::workload) struct HeldGpus {
     pub allocations: Vec<GpuAllocation>,
     pub jobs: Vec<SlurmJob>,
+    /// A job that is not listed may hold a GPU all the same.
+    pub is_partial: bool,
     /// Why an entry of the folder has no allocation.
     pub problems: Vec<SourceProblem>,
 }
@@ -53,6 +55,7 @@ pub(in crate::source::workload) fn held_gpus(mapping: &JobMapping, gpus: &[Gpu])
     HeldGpus {
         allocations: allocations.collect(),
         jobs: jobs.collect(),
+        is_partial: mapping.is_partial || !doubles.is_empty(),
         problems: problems.0,
     }
 }

@@ -31,6 +31,8 @@ pub(in crate::source::workload) struct JobMapping {
     /// By job id.
     pub(super) records: BTreeMap<String, JobRecord>,
     pub(super) problems: Problems,
+    /// A file could not be read, and may list more jobs.
+    pub(super) is_partial: bool,
 }
 
 /// A job holds a device.
@@ -182,6 +184,7 @@ impl JobMapping {
         unless_gone(read_text(path)).unwrap_or_else(|error| {
             let reason = format!("cannot read {}: {error}", path.display());
             self.problems.add(reason, ACCESS_REMEDY);
+            self.is_partial = true;
             None
         })
     }
