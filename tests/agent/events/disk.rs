@@ -123,6 +123,7 @@ fn a_hung_disk_holds_up_nothing_and_its_events_join_the_others_when_it_answers()
     // Opening a FIFO waits until someone opens its other end.
     mknodat(CWD, setup.path(FILE), FileType::Fifo, Mode::RWXU, 0).unwrap();
     let mut agent = setup.start();
+    assert_eq!(super::answer(&agent, "after=7")["cursor"], 7);
     for name in ["a", "b"] {
         end_job(&agent, name);
         agent.scrape();
@@ -139,4 +140,17 @@ fn a_hung_disk_holds_up_nothing_and_its_events_join_the_others_when_it_answers()
     let events = listed(&setup);
     assert_eq!(named(&events, "vramscope.gpu.xid").len(), 1);
     assert!(executables(&events).contains(&"c"));
+}
+
+#[test]
+fn that_events_were_pushed_out_is_known_after_the_file_is_replaced() {
+    let setup = Setup::new();
+    write_file(setup.path(FILE), "{\"version\":1,\"pushed_out\":9}\n");
+    let mut agent = setup.start();
+    end_job(&agent, "later");
+    agent.terminate();
+    let agent = setup.start();
+    let missed =
+        ["after=8", "after=9"].map(|query| super::answer(&agent, query)["missed"].take());
+    assert_eq!(missed, [true, false]);
 }

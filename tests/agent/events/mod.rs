@@ -184,7 +184,7 @@ fn a_large_report_keeps_its_first_events_and_a_large_event_is_cut() {
     let stacks = named(&events, "vramscope.debug.stack_trace").len();
     assert!((100..5000).contains(&stacks), "{stacks}");
     let oom = named(&events, "vramscope.pool.oom")[0];
-    assert!(oom.to_string().len() <= 32 << 10);
+    assert!(oom.to_string().len() <= 64 << 10);
     let stack = oom["attributes"]["code.stacktrace"].as_str().unwrap();
     let (kept, marker) = stack.split_once('…').unwrap();
     assert_eq!(marker, format!(" [{} bytes cut]", 30_000 - kept.len()));
@@ -238,4 +238,16 @@ fn with_a_blocked_output_faults_and_jobs_are_listed_and_refused_reports_are_not(
     let events = listed(&setup);
     assert_eq!(executables(&events), ["failed"]);
     assert!(!values(&events, "session.id").contains(&"refused"));
+}
+
+#[test]
+fn the_longest_stack_is_kept_whole_and_a_future_time_is_not() {
+    let agent = Setup::new().start();
+    let stack = "  File \"train.py\", line 1, in step\n".repeat(900) + "last frame";
+    let oom = json!({"timestamp": "2099-01-01T00:00:00Z", "request_bytes": 9, "stack": stack});
+    agent.push("/v1/ooms", oom.to_string());
+    let events = listed(&agent.setup);
+    let oom = named(&events, "vramscope.pool.oom")[0];
+    assert_eq!(oom["attributes"]["code.stacktrace"], stack);
+    assert!(!oom["time"].as_str().unwrap().starts_with("2099"));
 }

@@ -1,14 +1,16 @@
 //! One stored event.
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use serde::Deserialize;
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::model::event::{EventRecord, Severity};
 use crate::model::event_list::Account;
 
-/// A larger event has its longest values cut.
-const MAX_EVENT_BYTES: usize = 32 << 10;
+/// A larger event has its longest values cut. A failed allocation's whole message and stack fit.
+const MAX_EVENT_BYTES: usize = 64 << 10;
+/// A time that is further ahead comes from a wrong clock.
+const MAX_AHEAD: TimeDelta = TimeDelta::minutes(1);
 /// Of one request, only the first events are kept. A report's own event comes before its entries.
 const MAX_REQUEST_BYTES: usize = 128 << 10;
 /// More than the fields around an event take in its line, apart from the sender's names.
@@ -53,6 +55,7 @@ impl Entry {
         let mut bytes = 0;
         (lines.split_inclusive(|&byte| byte == b'\n'))
             .filter_map(|line| Self::new(serde_json::from_slice(line).ok()?, sender.clone()))
+            .filter_map(|entry| entry.no_later_than(Utc::now()))
             .take_while(|entry| {
                 bytes += entry.bytes;
                 bytes <= MAX_REQUEST_BYTES
@@ -82,6 +85,18 @@ impl Entry {
             bytes: json.get().len() + sender_bytes + FIELDS_BYTES,
             json,
         })
+    }
+
+    /// An event from the future would head every list of the latest ones for good.
+    fn no_later_than(self, now: DateTime<Utc>) -> Option<Self> {
+        if self.time <= now + MAX_AHEAD {
+            return Some(self);
+        }
+        let record = EventRecord {
+            time: now,
+            ..self.record()?
+        };
+        Self::new(to_raw_value(&record).ok()?, self.sender)
     }
 
     /// `None` if the file was damaged in this event's body or attributes.

@@ -23,6 +23,9 @@ const MAX_NUMBER: u64 = 1 << 53;
 #[derive(Serialize, Deserialize)]
 struct Header {
     version: u32,
+    /// The highest number of an event that is no longer in the file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pushed_out: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -65,10 +68,12 @@ pub(crate) fn read_events(file: impl Read) -> Result<Latest, ReadError> {
     {
         let line = line?;
         if index == 0
-            && let Ok(Header { version }) = serde_json::from_slice(&line)
-            && version != VERSION
+            && let Ok(header) = serde_json::from_slice::<Header>(&line)
         {
-            return Err(ReadError::OtherFormat(version));
+            if header.version != VERSION {
+                return Err(ReadError::OtherFormat(header.version));
+            }
+            latest.pushed_out = header.pushed_out.unwrap_or(0);
         }
         if let Ok(line) = serde_json::from_slice::<Line<Option<Account>, Box<RawValue>>>(&line)
             && line.number < MAX_NUMBER
@@ -125,7 +130,7 @@ impl EventFile {
         file.sync_data()
     }
 
-    pub(super) fn replace(&self, entries: &[Numbered]) -> io::Result<()> {
+    pub(super) fn replace(&self, entries: &[Numbered], pushed_out: u64) -> io::Result<()> {
         fs::create_dir_all(&self.folder)?;
         // One fixed name, so that crashes leave at most one such file behind.
         let draft = self.path().with_added_extension("new");
@@ -134,7 +139,11 @@ impl EventFile {
             let mut options = OpenOptions::new();
             let file = (options.write(true).create_new(true).mode(0o600)).open(&draft)?;
             let mut lines = BufWriter::new(&file);
-            write_line(&mut lines, &Header { version: VERSION })?;
+            let header = Header {
+                version: VERSION,
+                pushed_out: (pushed_out > 0).then_some(pushed_out),
+            };
+            write_line(&mut lines, &header)?;
             write_entries(lines, entries)?;
             file.sync_all()?;
             fs::rename(&draft, self.path())

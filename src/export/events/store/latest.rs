@@ -21,7 +21,7 @@ pub(crate) struct Latest {
     parts: [PartEntries; Part::COUNT],
     last_number: u64,
     /// The highest number that is no longer kept.
-    pushed_out: u64,
+    pub(super) pushed_out: u64,
 }
 
 #[derive(Default)]
@@ -82,7 +82,8 @@ impl Latest {
         Found {
             entries,
             numbers,
-            cursor: self.last_number,
+            // The stored events may not have been read yet.
+            cursor: self.last_number.max(query.after.unwrap_or(0)),
             missed: query.after.is_some_and(|after| after < self.pushed_out),
         }
     }

@@ -136,7 +136,8 @@ impl EventStore {
             return Ok(last);
         }
         let (entries, last) = entries_after(0);
-        self.file.replace(&entries).map(|()| last)
+        let pushed_out = self.state.locked().latest.pushed_out;
+        self.file.replace(&entries, pushed_out).map(|()| last)
     }
 
     fn warn_if_hung(&self, state: MutexGuard<'_, StoreState>) {
