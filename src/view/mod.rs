@@ -11,6 +11,7 @@ pub(crate) mod job;
 pub(crate) mod names;
 pub(crate) mod node;
 pub(crate) mod oom;
+mod pool;
 pub(crate) mod ranks;
 mod report;
 pub(crate) mod request;

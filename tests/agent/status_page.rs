@@ -42,6 +42,22 @@ fn the_page_shows_gpus_pools_and_reasons_and_escapes_names() {
 }
 
 #[test]
+fn a_card_says_that_its_list_of_processes_is_partial() {
+    let scenario = Scenario::new(
+        "gpu 0-1 memory_used=3GiB\nprocess 0-1 4242 memory=2GiB\n\
+         fault 1 nvmlDeviceGetGraphicsRunningProcesses* UNKNOWN",
+    );
+    let agent = Setup::new().gpus(&scenario).start();
+    let page = eventually("both lists", || {
+        Some(agent.get("/").text().to_owned()).filter(|it| it.matches(">4242<").count() == 2)
+    });
+    let cards = Vec::from_iter(page.split("<section ").skip(1));
+    let says = |text| [0, 1].map(|gpu| cards[gpu].contains(text));
+    assert_eq!(says("may be incomplete or old"), [false, true], "{page}");
+    assert_eq!(says(">no process<"), [true, false], "{page}");
+}
+
+#[test]
 fn the_page_lists_a_gpus_problems() {
     let scenario = Scenario::named("everything");
     let agent = Setup::new().gpus(&scenario).start();

@@ -1,15 +1,18 @@
-//! `GET /v1/node`, and `top` without a terminal. `tests/real/test_top.py` has the screen.
+//! `GET /v1/node`, and what `top` says. `tests/real/test_top.py` has the screen's layout and keys.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixListener;
 use std::process::Stdio;
 use std::{fs, io, thread};
 
+use chrono::{DateTime, TimeDelta, Utc};
 use rustix::process::Signal;
+use rustix::pty::{self, OpenptFlags};
+use rustix::termios::{self, Winsize};
 use serde_json::{Value, json};
 
 use crate::support::standin::Scenario;
-use crate::support::{Agent, Setup, eventually, http, outcome, write_file};
+use crate::support::{Agent, Setup, eventually, fixture_text, http, outcome, write_file};
 use crate::workloads::kubelet::{Answer, Kubelet, devices, pod};
 use crate::workloads::node::{TRAIN, gpu_uuid, process};
 
@@ -58,6 +61,38 @@ fn other_release(setup: &Setup, routes: Vec<(&'static str, Value)>) {
             };
         }
     });
+}
+
+/// What `top` writes to a terminal, up to the end of its first screen with readings.
+fn first_screen(setup: &Setup) -> String {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let mut terminal = fs::File::from(pty::openpt(flags).unwrap());
+    pty::unlockpt(&terminal).unwrap();
+    let size = Winsize {
+        ws_row: 24,
+        ws_col: 120,
+        ws_xpixel: 0,
+        ws_ypixel: 0,
+    };
+    termios::tcsetwinsize(&terminal, size).unwrap();
+    let end = || pty::ioctl_tiocgptpeer(&terminal, flags).unwrap();
+    let mut command = setup.command("top");
+    let mut top = command
+        .env("TERM", "xterm")
+        .stdin(end())
+        .stdout(end())
+        .spawn()
+        .unwrap();
+    rustix::io::ioctl_fionbio(&terminal, true).unwrap();
+    let mut written = Vec::new();
+    let screen = eventually("the row of keys", || {
+        // It ends with `WouldBlock`, and keeps what it has read.
+        let _ = terminal.read_to_end(&mut written);
+        Some(String::from_utf8_lossy(&written).into_owned()).filter(|it| it.contains("llocators"))
+    });
+    top.kill().unwrap();
+    top.wait().unwrap();
+    screen
 }
 
 fn holder(name: &str, id: &str) -> Vec<u8> {
@@ -219,6 +254,91 @@ fn the_table_has_health_first_and_then_gpus_allocators_and_events() {
         table.is_ascii() && !table.contains(['\x1b', '\t']),
         "{table}"
     );
+}
+
+#[test]
+fn records_are_joined_only_if_they_can_be_about_one_pool() {
+    let scenario = Scenario::new("gpu 0-6");
+    let setup = Setup::new().gpus(&scenario).arg("--ingest.ttl=1h");
+    let agent = setup.start();
+    let on = |gpu| format!("&gpu={}", gpu_uuid(gpu));
+    // 8 GiB, of which 3 are in use.
+    let layout = fixture_text("records/fragmentation.minimal.json");
+    let pressure = fixture_text("records/pressure.minimal.json");
+    let pool =
+        json!({"timestamp": "2026-09-21T14:13:51Z", "device_id": 0, "reserved_bytes": 2 * GIB});
+    for (route, record) in [
+        (
+            format!("fragmentation?source=two{}", on(5)),
+            layout.to_string(),
+        ),
+        (format!("pools?source=two{}", on(6)), pool.to_string()),
+        ("fragmentation?source=contrary".into(), layout.to_string()),
+        (format!("pools?source=contrary{}", on(1)), pool.to_string()),
+        ("fragmentation?source=pressed".into(), layout.to_string()),
+        (
+            format!("pressure?source=pressed{}", on(6)),
+            pressure.to_string(),
+        ),
+        ("pressure?source=sizeless".into(), pressure.to_string()),
+    ] {
+        agent.push(&format!("/v1/{route}"), record);
+    }
+    let rows = [
+        "5 two 0 8.0G 3.0G ",
+        "6 two 0 2.0G ? ",
+        "1 contrary 0 2.0G ? ",
+        "6 pressed 0 8.0G 3.0G ",
+    ];
+    table_with(&setup, &rows);
+    let pools = &document(&agent)["pools"]["largest"];
+    assert_eq!(pools.as_array().unwrap().len(), rows.len(), "{pools}");
+}
+
+#[test]
+fn a_gpu_that_encodes_or_decodes_is_not_idle() {
+    let scenario = Scenario::new(
+        "gpu 0-3 utilization=0 encoder=0 decoder=0\nprocess 0-3 41 memory=1GiB\n\
+         gpu 1 decoder=95 encoder=NOT_SUPPORTED\ngpu 2 encoder=80\ngpu 3 encoder=NOT_SUPPORTED",
+    );
+    let node = top_json(&Setup::new().gpus(&scenario));
+    let found = [0, 1, 2, 3].map(|gpu| node["gpus"][gpu]["has_video_work"].as_bool());
+    assert_eq!(found, [Some(false), Some(true), Some(true), None]);
+
+    // An agent that has seen no kernel for five minutes.
+    let now: DateTime<Utc> = serde_json::from_value(node["time"].clone()).unwrap();
+    let sample = |age| json!({"time": now - TimeDelta::seconds(age), "utilization": 0.0});
+    let samples = Vec::from_iter((0..300).rev().map(sample));
+    let gpus = [0, 1, 2, 3]
+        .map(|gpu| json!({"hw_id": gpu_uuid(gpu), "samples": samples, "processes": []}));
+    let history = json!({"version": 1, "gpus": gpus});
+    let setup = Setup::new();
+    other_release(&setup, vec![("/v1/node", node), ("/v1/history", history)]);
+    let screen = first_screen(&setup);
+    // The temperature and the holders follow the size on each GPU's row.
+    let rows = screen.split("/79.6").skip(1).take(4);
+    let is_idle = Vec::from_iter(rows.map(|row| row.contains("idle")));
+    assert_eq!(is_idle, [true, false, false, true], "{screen:?}");
+}
+
+#[test]
+fn gpus_with_no_list_or_a_partial_one_are_named_above_the_processes() {
+    let scenario = Scenario::new(
+        "gpu 0-3\nprocess 0-3 41 memory=1GiB\n\
+         fault 1 nvmlDeviceGetGraphicsRunningProcesses* UNKNOWN\n\
+         fault 2 nvmlDeviceGet*RunningProcesses* NO_PERMISSION",
+    );
+    let setup = Setup::new().gpus(&scenario);
+    let notes = "GPU 2 does not list its processes\n\
+                 the list of GPU 1 may be incomplete or old\n 0 41 ";
+    table_with(&setup, &[notes]);
+    scenario.append(
+        "fault 0 nvmlDeviceGetGraphicsRunningProcesses* UNKNOWN\n\
+         fault 3 nvmlDeviceGet*RunningProcesses* NO_PERMISSION",
+    );
+    let notes = "GPUs 2, 3 do not list their processes\n\
+                 the lists of GPUs 0, 1 may be incomplete or old\n";
+    table_with(&setup, &[notes]);
 }
 
 #[test]

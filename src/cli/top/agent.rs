@@ -95,6 +95,7 @@ impl AgentLink {
                 let point = Point {
                     memory_used: sample.memory_used_bytes,
                     utilization: sample.utilization,
+                    has_video_work: false,
                 };
                 trends.add(gpu.hw_id.as_str(), sample.time, point);
             }

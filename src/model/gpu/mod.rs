@@ -115,6 +115,16 @@ impl Gpu {
         self.readings.as_ref()?.utilization.general
     }
 
+    /// The encoder and the decoder work beside the kernels, and the utilisation leaves them out.
+    /// False only if both are known to do nothing.
+    pub fn has_video_work(&self) -> Option<bool> {
+        let engines = self.readings.as_ref()?.utilization;
+        if engines.encoder > Some(0.0) || engines.decoder > Some(0.0) {
+            return Some(true);
+        }
+        engines.encoder.and(engines.decoder).map(|_| false)
+    }
+
     pub fn mig_instances(&self) -> &[MigInstance] {
         self.mig.as_ref().map_or(&[], |mig| &mig.instances)
     }

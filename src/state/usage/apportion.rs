@@ -153,12 +153,6 @@ impl<'a> GpuSample<'a> {
         }
     }
 
-    /// The encoder and the decoder work beside the kernels, and the utilisation leaves them out.
-    fn has_video_work(&self) -> bool {
-        let engines = self.gpu.readings.iter().map(|it| it.utilization);
-        (engines.flat_map(|it| [it.encoder, it.decoder])).any(|busy| busy > Some(0.0))
-    }
-
     /// Every payer's busy time, idle time and energy.
     fn divide(
         &self,
@@ -170,7 +164,7 @@ impl<'a> GpuSample<'a> {
         let seconds = size.map(|size| size * self.seconds);
         let busy = seconds.zip(utilization).map(|(all, busy)| all * busy);
         let idle = seconds.zip(busy).map(|(all, busy)| all - busy);
-        let idle = idle.filter(|_| !self.has_video_work());
+        let idle = idle.filter(|_| self.gpu.has_video_work() != Some(true));
         // Instances that cannot be told apart are also listed as parts of their own.
         let is_distinct = matches!(place, GpuPart::Whole | GpuPart::Instance(_));
         let energy = size.zip(self.joules).map(|(size, all)| size * all);

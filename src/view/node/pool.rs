@@ -1,12 +1,11 @@
 //! The figures that allocators send, in the node's document.
 
-use std::cmp::Reverse;
-
 use serde::{Deserialize, Serialize};
 
 use super::holder::WorkloadEntry;
 use crate::model::gpu::{Gpu, GpuId};
-use crate::model::pushed::{Producer, PushedDevice};
+use crate::model::pushed::Producer;
+use crate::view::pool::Pool;
 
 const MAX_POOLS: usize = 256;
 
@@ -35,44 +34,32 @@ pub(crate) struct PoolEntry {
 
 impl PoolList {
     pub(super) fn of(producers: &[Producer], gpus: &[Gpu]) -> Self {
-        let mut largest = Vec::new();
-        for producer in producers.iter().filter(|producer| !producer.has_ended) {
-            let devices = producer.devices.iter();
-            largest.extend(devices.filter_map(|(name, it)| entry(producer, name, it, gpus)));
+        let mut pools = Pool::largest_first(producers);
+        // A pressure record has none of an entry's figures.
+        pools.retain(|pool| pool.stats.is_some() || pool.layout.is_some());
+        let largest = pools.iter().take(MAX_POOLS);
+        Self {
+            largest: largest.map(|pool| entry(pool, gpus)).collect(),
+            omitted: pools.len().saturating_sub(MAX_POOLS) as u64,
         }
-        largest.sort_by_key(|pool| Reverse(pool.reserved_bytes));
-        let omitted = largest.len().saturating_sub(MAX_POOLS) as u64;
-        largest.truncate(MAX_POOLS);
-        Self { largest, omitted }
     }
 }
 
-/// What the pool record leaves out is taken from the fragmentation record.
-fn entry(producer: &Producer, name: &str, sent: &PushedDevice, gpus: &[Gpu]) -> Option<PoolEntry> {
-    let (pool, blocks) = (sent.pool.as_deref(), sent.fragmentation.as_deref());
-    if pool.is_none() && blocks.is_none() {
-        return None;
+fn entry(pool: &Pool, gpus: &[Gpu]) -> PoolEntry {
+    let (reserved_bytes, active_bytes) = pool.reserved_and_live();
+    PoolEntry {
+        source: pool.producer.source.clone(),
+        workload: WorkloadEntry::of(&pool.producer.owner.workload),
+        device: pool.device.to_owned(),
+        hw_id: pool.gpu.map(|id| whole_gpu(id, gpus).to_string()),
+        reserved_bytes,
+        active_bytes,
+        peak_bytes: pool.stats.and_then(|it| it.peak_bytes),
+        stranded_bytes: pool.stats.and_then(|it| it.stranded_bytes),
+        largest_free_block_bytes: pool.largest_free_block(),
+        ooms_total: pool.stats.and_then(|it| it.ooms_total),
+        retries_total: pool.stats.and_then(|it| it.retries_total),
     }
-    let named = (pool.and_then(|it| it.gpu.as_ref())).or_else(|| blocks?.gpu.as_ref());
-    let (pool, blocks) = (
-        pool.map(|it| &it.record),
-        blocks.map(|it| &it.record.snapshot),
-    );
-    let active = || Some(blocks?.total_memory.checked_sub(blocks?.free_memory)? as u64);
-    Some(PoolEntry {
-        source: producer.source.clone(),
-        workload: WorkloadEntry::of(&producer.owner.workload),
-        device: name.to_owned(),
-        hw_id: named.map(|id| whole_gpu(id, gpus).to_string()),
-        reserved_bytes: (pool.and_then(|it| it.reserved_bytes))
-            .or(blocks.map(|it| it.total_memory as u64)),
-        active_bytes: pool.and_then(|it| it.active_bytes).or_else(active),
-        peak_bytes: pool.and_then(|it| it.peak_bytes),
-        stranded_bytes: pool.and_then(|it| it.stranded_bytes),
-        largest_free_block_bytes: blocks.and_then(|it| Some(it.largest_free_block? as u64)),
-        ooms_total: pool.and_then(|it| it.ooms_total),
-        retries_total: pool.and_then(|it| it.retries_total),
-    })
 }
 
 fn whole_gpu<'a>(id: &'a GpuId, gpus: &'a [Gpu]) -> &'a GpuId {

@@ -6,6 +6,7 @@ use super::readings::Readings;
 use super::table::{ALWAYS, Column, Section, Table};
 use super::text::{self, DIM, HEADING, Line, PLAIN, WARNING, known};
 use crate::view::node::NodeDocument;
+use crate::view::node::gpu::GpuEntry;
 use crate::view::node::holder::WorkloadEntry;
 
 fn workload(workload: Option<&WorkloadEntry>) -> Line {
@@ -13,7 +14,32 @@ fn workload(workload: Option<&WorkloadEntry>) -> Line {
     name.map_or_else(|| text::line("-", DIM), |name| text::line(name, PLAIN))
 }
 
-/// The largest first.
+/// Says which GPUs' processes may be missing. A GPU that is asleep has none.
+fn gaps(gpus: &[GpuEntry]) -> impl Iterator<Item = String> {
+    let named = |is_meant: fn(&GpuEntry) -> bool| {
+        let meant = gpus.iter().filter(|gpu| is_meant(gpu));
+        Vec::from_iter(meant.map(|gpu| gpu.index.to_string()))
+    };
+    let unlisted = match &named(|gpu| gpu.processes.is_none() && gpu.state != "asleep")[..] {
+        [] => None,
+        [one] => Some(format!("GPU {one} does not list its processes")),
+        all => Some(format!(
+            "GPUs {} do not list their processes",
+            all.join(", ")
+        )),
+    };
+    let partial = match &named(|gpu| gpu.processes.iter().any(|list| list.is_partial))[..] {
+        [] => None,
+        [one] => Some(format!("the list of GPU {one} may be incomplete or old")),
+        all => Some(format!(
+            "the lists of GPUs {} may be incomplete or old",
+            all.join(", ")
+        )),
+    };
+    unlisted.into_iter().chain(partial)
+}
+
+/// The largest first. The gaps come before them, where a short terminal still shows them.
 pub(super) fn processes(node: &NodeDocument, room: usize) -> Section {
     let mut processes = Vec::new();
     let mut notes = Vec::new();
@@ -22,9 +48,6 @@ pub(super) fn processes(node: &NodeDocument, room: usize) -> Section {
         processes.extend(list.largest.iter().map(|process| (gpu, process)));
         if list.omitted > 0 {
             notes.push(format!("GPU {gpu} has {} smaller processes", list.omitted));
-        }
-        if list.is_partial {
-            notes.push(format!("the list of GPU {gpu} may be incomplete or old"));
         }
     }
     processes.sort_by_key(|(_, process)| Reverse(process.memory_bytes));
@@ -60,6 +83,8 @@ pub(super) fn processes(node: &NodeDocument, room: usize) -> Section {
         container,
     ];
     let mut section = Table::section(columns, rows, room);
+    let gaps = gaps(&node.gpus).flat_map(|gap| text::paragraph(Line::default(), &gap, room));
+    section.rows.splice(..0, gaps);
     (section.rows).extend(notes.iter().map(|note| text::line(note, DIM)));
     section
 }

@@ -105,7 +105,6 @@ impl Screen<'_> {
 /// `None` for the overview.
 fn section(page: Page, readings: &Readings, room: usize, graphics: Graphics) -> Option<Section> {
     let node = &readings.node;
-    let is_listed = node.gpus.iter().all(|gpu| gpu.processes.is_some());
     let (section, if_empty) = match page {
         Page::Overview => return None,
         Page::Health => (health::full(node, room, |_| true), "no source has answered"),
@@ -113,11 +112,7 @@ fn section(page: Page, readings: &Readings, room: usize, graphics: Graphics) -> 
             gpus::section(readings, room, Depth::Identities, graphics),
             "no GPU is known",
         ),
-        Page::Processes if is_listed => (lists::processes(node, room), "no process is known"),
-        Page::Processes => (
-            lists::processes(node, room),
-            "some GPUs do not list their processes",
-        ),
+        Page::Processes => (lists::processes(node, room), "no process is known"),
         Page::Allocators if node.pools.is_none() => (
             Section::default(),
             "allocators send their figures only to an agent",

@@ -17,6 +17,8 @@ pub(super) const STEPS: usize = (SPAN.as_secs() / STEP.as_secs()) as usize;
 pub(crate) struct Point {
     pub memory_used: Option<u64>,
     pub utilization: Option<f64>,
+    /// The encoder or the decoder was seen to work. The agent's history does not tell.
+    pub has_video_work: bool,
 }
 
 impl Point {
@@ -25,6 +27,7 @@ impl Point {
         Self {
             memory_used: self.memory_used.max(other.memory_used),
             utilization: ratios.into_iter().flatten().reduce(f64::max),
+            has_video_work: self.has_video_work || other.has_video_work,
         }
     }
 }
@@ -50,6 +53,7 @@ impl Trends {
             let point = Point {
                 memory_used: gpu.memory.map(|memory| memory.used_bytes),
                 utilization: gpu.utilization_ratio,
+                has_video_work: gpu.has_video_work == Some(true),
             };
             self.add(&gpu.hw_id, node.time, point);
         }
@@ -75,12 +79,12 @@ impl Trends {
         points
     }
 
-    /// For how many whole minutes the GPU is known to have done nothing.
+    /// For how many whole minutes the GPU is known to have run no kernel, and no video work was seen.
     pub(super) fn idle_minutes(&self, hw_id: &str, now: DateTime<Utc>) -> u64 {
         let steps = self.0.get(hw_id);
         let is_idle = |back: &i64| {
             let point = steps.and_then(|steps| steps.get(&(step_at(now) - back)));
-            point.is_some_and(|point| point.utilization == Some(0.0))
+            point.is_some_and(|point| point.utilization == Some(0.0) && !point.has_video_work)
         };
         // The oldest step may be known only in part, and the newest has only begun.
         let whole_steps = (0..).take_while(is_idle).count().saturating_sub(2);
@@ -102,6 +106,7 @@ mod tests {
             let point = Point {
                 memory_used: Some(bytes),
                 utilization: Some(ratio),
+                has_video_work: false,
             };
             trends.add("a", at(seconds), point);
         }
@@ -123,5 +128,20 @@ mod tests {
         assert_eq!(minutes(trends(idle(0))), 4);
         assert_eq!(minutes(trends(idle(0).chain([(200, 1, 0.01)]))), 1);
         assert_eq!(minutes(trends(idle(250).chain([(0, 1, 0.0)]))), 0);
+    }
+
+    #[test]
+    fn idle_time_ends_at_video_work_which_a_later_history_does_not_erase() {
+        for (seconds, minutes) in [(300, 0), (270, 0), (200, 1)] {
+            let mut trends = trends((0..=300).map(|seconds| (seconds, 1, 0.0)));
+            for has_video_work in [true, false] {
+                let point = Point {
+                    has_video_work,
+                    ..Point::default()
+                };
+                trends.add("a", at(seconds), point);
+            }
+            assert_eq!(trends.idle_minutes("a", at(300)), minutes);
+        }
     }
 }

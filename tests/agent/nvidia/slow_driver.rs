@@ -108,6 +108,12 @@ fn a_process_that_ends_leaves_a_postponed_list_at_once() {
             .contains("driver is slow: processes")
             .then_some(())
     });
+    eventually("the card to say so", || {
+        let page = agent.get("/");
+        page.text()
+            .contains("may be incomplete or old")
+            .then_some(())
+    });
     fs::remove_dir_all(setup.path("proc/43")).unwrap();
     let scrape = agent.expect("vramscope_gpu_processes", 1.0);
     assert_eq!(
