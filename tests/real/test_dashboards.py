@@ -329,6 +329,11 @@ def test_the_rules_put_real_agents_usage_down_to_teams_and_accounts(fleet):
         ("", "serving"),
         ("video", ""),
     ]
-    assert ("4242", "ada") in rows(shown(fleet, "usage", "Worst wasters"), "slurm_job_id", "slurm_job_user")
+    held = fleet.prometheus.query("workload:vramscope_gpu_allocated_seconds:increase5m > 0")
+    assert ("4242", "ada") in rows(held, "slurm_job_id", "slurm_job_user")
+    wasters = rows(shown(fleet, "usage", "Worst wasters"), "slurm_job_id", "k8s_pod_name")
+    assert ("", "trainer") in wasters
+    # It encodes video, so its GPU is not known to be idle.
+    assert ("4242", "") not in wasters
     states = [shown(fleet, "usage", "GPUs by model", column) for column in range(4)]
     assert sum(sample.value for state in states for sample in state) == pytest.approx(13)
