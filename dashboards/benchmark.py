@@ -90,11 +90,13 @@ def exposition(pods: Sequence[Pod], block: int) -> Iterator[str]:
         yield ones(f"vramscope_gpu_info{{{card(gpu)}}}", times(gpu))
         if gpu % GPUS_A_NODE == 0:
             yield ones(f"vramscope_build_info{{{node(gpu)}}}", times(gpu))
+            yield "".join(f"vramscope_health_status{{{node(gpu)}}} 0 {at}\n" for at in times(gpu))
             yield ones(f'vramscope_source_up{{{node(gpu)},source="kubelet"}}', times(gpu))
     for pod in pods:
         workload = f'k8s_namespace_name="ns-{pod.namespace}",k8s_pod_name="{pod.name}"'
         running = times(pod.gpu, pod.start, pod.end)
-        yield ones(f"vramscope_gpu_allocation_share_ratio{{{card(pod.gpu)},{workload}}}", running)
+        for name in ("info", "share_ratio"):
+            yield ones(f"vramscope_gpu_allocation_{name}{{{card(pod.gpu)},{workload}}}", running)
         team = f',label_team="t{pod.namespace % TEAMS}"' if pod.gpu % 2 else ""
         yield ones(f'kube_pod_labels{{namespace="ns-{pod.namespace}",pod="{pod.name}"{team}}}', running)
         ages = [(min(at, pod.end) - pod.start, at) for at in times(pod.gpu, pod.start, pod.end + LINGER)]

@@ -27,7 +27,7 @@ tests:
           - {labels: '{slurm_job_id="short"}', value: 20}
           - {labels: '{slurm_job_id="on the boundary"}', value: 30}
 
-  - name: a reset loses nothing that was scraped, wherever in the window it falls
+  - name: one reset of a high counter loses nothing that was scraped, wherever in the window it falls
     interval: 1m
     input_series:
       - *agent
@@ -43,6 +43,70 @@ tests:
           - {labels: '{slurm_job_id="middle"}', value: 1270}
           - {labels: '{slurm_job_id="last"}', value: 1390}
           - {labels: '{slurm_job_id="young"}', value: 610}
+
+  - name: a reset is seen even if the counter never falls below its value before the window
+    interval: 1m
+    input_series:
+      - *agent
+      - {series: 'vramscope_workload_gpu_allocated_seconds_total{instance="n", slurm_job_id="restarted"}', values: _x14 30 90 150 210 40+60x9}
+      - {series: 'vramscope_workload_gpu_allocated_seconds_total{instance="n", slurm_job_id="in its first window"}', values: _x10 60 120 180 stale 60 stale}
+    promql_expr_test:
+      - expr: *held
+        eval_time: 4h
+        exp_samples:
+          - {labels: '{slurm_job_id="restarted"}', value: 790}
+          - {labels: '{slurm_job_id="in its first window"}', value: 240}
+
+  - name: resets that are minutes apart lose usage, and never add any
+    interval: 1m
+    input_series:
+      - *agent
+      # In truth 1800.
+      - series: 'vramscope_workload_gpu_allocated_seconds_total{instance="n", slurm_job_id="ten steps"}'
+        values: _x10 60+60x2 stale 60+60x2 stale 60+60x2 stale 60+60x2 stale 60+60x2 stale 60+60x2 stale 60+60x2 stale 60+60x2 stale 60+60x2 stale 60+60x2 stale
+      # In truth 300. The counter passes its old value within the window, which hides the 90.
+      - {series: 'vramscope_workload_gpu_allocated_seconds_total{instance="n", slurm_job_id="overtaken"}', values: _x14 30 90 30+60x3 stale}
+    promql_expr_test:
+      - expr: *held
+        eval_time: 4h
+        exp_samples:
+          - {labels: '{slurm_job_id="ten steps"}', value: 1500}
+          - {labels: '{slurm_job_id="overtaken"}', value: 240}
+
+  - name: a counter that was hidden for over an hour goes on from its first new sample
+    interval: 1m
+    input_series:
+      - *agent
+      - {series: 'vramscope_workload_gpu_allocated_seconds_total{instance="n", slurm_job_id="held"}', values: _x10 60+60x200}
+      - {series: 'vramscope_workload_gpu_idle_seconds_total{instance="n", slurm_job_id="held"}', values: &hidden _x10 60+60x99 stale _x70 6060+60x9}
+      - {series: 'vramscope_workload_gpu_busy_seconds_total{instance="n", slurm_job_id="used"}', values: _x10 0x200}
+      - {series: 'vramscope_workload_gpu_idle_seconds_total{instance="n", slurm_job_id="used"}', values: *hidden}
+      - {series: 'vramscope_gpu_allocation_info{instance="n", hw_id="g", slurm_job_id="allocated"}', values: _x10 1x200}
+      - {series: 'vramscope_workload_gpu_idle_seconds_total{instance="n", slurm_job_id="allocated"}', values: *hidden}
+    promql_expr_test:
+      - expr: sum_over_time(workload:vramscope_gpu_idle_seconds:increase5m[1d])
+        eval_time: 4h
+        # In truth 6600 each.
+        exp_samples:
+          - {labels: '{slurm_job_id="held"}', value: 6540}
+          - {labels: '{slurm_job_id="used"}', value: 6540}
+          - {labels: '{slurm_job_id="allocated"}', value: 6540}
+
+  - name: a container that gets its name late is not counted again
+    interval: 1m
+    input_series:
+      - *agent
+      - {series: 'vramscope_workload_gpu_allocated_seconds_total{instance="n", k8s_pod_name="later"}', values: _x10 60+60x19 stale}
+      - {series: 'vramscope_workload_gpu_allocated_seconds_total{instance="n", k8s_pod_name="later", k8s_container_name="c"}', values: _x30 1260+60x9}
+      - {series: 'vramscope_workload_gpu_allocated_seconds_total{instance="n", k8s_pod_name="in its first window"}', values: _x10 60+60x2 stale}
+      - {series: 'vramscope_workload_gpu_allocated_seconds_total{instance="n", k8s_pod_name="in its first window", k8s_container_name="c"}', values: _x13 240+60x26}
+    promql_expr_test:
+      - expr: *held
+        eval_time: 4h
+        # In truth 1800 each.
+        exp_samples:
+          - {labels: '{k8s_pod_name="later"}', value: 1740}
+          - {labels: '{k8s_pod_name="in its first window"}', value: 1680}
 
   - name: a gap of under an hour is made up for, and a longer one is left out
     interval: 1m
@@ -149,6 +213,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'vramscope_source_up{instance="n", source="kubelet"}', values: 1x10}
+      - {series: 'vramscope_health_status{instance="n"}', values: 2x10}
       - {series: 'vramscope_gpu_info{instance="n", hw_id="shared", hw_model="H100"}', values: 1x10}
       - {series: 'vramscope_gpu_allocation_share_ratio{instance="n", hw_id="shared", hw_model="H100", k8s_pod_name="a"}', values: 0.5x10}
       - {series: 'vramscope_gpu_allocation_share_ratio{instance="n", hw_id="shared", hw_model="H100", k8s_pod_name="b"}', values: 0.5x10}
@@ -159,6 +224,7 @@ tests:
       - {series: 'vramscope_gpu_info{instance="n", hw_id="lost", hw_model="H100"}', values: 1x10}
       - {series: 'vramscope_health_problem{instance="n", hw_id="lost", hw_model="H100", severity="critical"}', values: 1x10}
       - {series: 'vramscope_source_up{instance="unfit", source="kubelet"}', values: 1x10}
+      - {series: 'vramscope_health_status{instance="unfit"}', values: 2x10}
       - {series: 'vramscope_gpu_info{instance="unfit", hw_id="g", hw_model="H100"}', values: 1x10}
       - {series: 'vramscope_health_problem{instance="unfit", problem="nvswitch", severity="critical"}', values: 1x10}
       - {series: 'vramscope_source_up{instance="plain", source="kubelet"}', values: 0x10}
@@ -172,3 +238,29 @@ tests:
           - {labels: 'model_state:vramscope_gpus:sum{hw_model="H100", state="broken"}', value: 2}
           - {labels: 'model_state:vramscope_gpus:sum{hw_model="H100", state="unknown"}', value: 0}
           - {labels: 'model_state:vramscope_gpus:sum{hw_model="L4", state="unknown"}', value: 1}
+
+  - name: a GPU is not free while a holder's share or the node's health is unknown
+    interval: 1m
+    input_series:
+      - {series: 'vramscope_source_up{instance="hung", source="jobmap"}', values: 1x10}
+      - {series: 'vramscope_gpu_info{instance="hung", hw_id="held", hw_model="H100"}', values: 1x10}
+      - {series: 'vramscope_gpu_allocation_info{instance="hung", hw_id="held", hw_model="H100", slurm_job_id="1"}', values: 1x10}
+      - {series: 'vramscope_gpu_info{instance="hung", hw_id="unheld", hw_model="H100"}', values: 1x10}
+      - {series: 'vramscope_gpu_info{instance="hung", hw_id="part", hw_model="H100"}', values: 1x10}
+      - {series: 'vramscope_gpu_allocation_info{instance="hung", hw_id="part", hw_model="H100", slurm_job_id="1"}', values: 1x10}
+      - {series: 'vramscope_gpu_allocation_share_ratio{instance="hung", hw_id="part", hw_model="H100", slurm_job_id="1"}', values: 0.25x10}
+      - {series: 'vramscope_source_up{instance="n", source="jobmap"}', values: 1x10}
+      - {series: 'vramscope_health_status{instance="n"}', values: 0x10}
+      - {series: 'vramscope_gpu_info{instance="n", hw_id="held", hw_model="A100"}', values: 1x10}
+      - {series: 'vramscope_gpu_allocation_info{instance="n", hw_id="held", hw_model="A100", slurm_job_id="1"}', values: 1x10}
+      - {series: 'vramscope_gpu_info{instance="n", hw_id="unheld", hw_model="A100"}', values: 1x10}
+    promql_expr_test:
+      - expr: model_state:vramscope_gpus:sum
+        eval_time: 10m
+        exp_samples:
+          - {labels: 'model_state:vramscope_gpus:sum{hw_model="H100", state="allocated"}', value: 0.25}
+          - {labels: 'model_state:vramscope_gpus:sum{hw_model="H100", state="unknown"}', value: 2.75}
+          - {labels: 'model_state:vramscope_gpus:sum{hw_model="A100", state="allocated"}', value: 0}
+          - {labels: 'model_state:vramscope_gpus:sum{hw_model="A100", state="free"}', value: 1}
+          - {labels: 'model_state:vramscope_gpus:sum{hw_model="A100", state="broken"}', value: 0}
+          - {labels: 'model_state:vramscope_gpus:sum{hw_model="A100", state="unknown"}', value: 1}

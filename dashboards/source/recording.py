@@ -29,6 +29,9 @@ ONE_WORKLOAD = f"cluster, {WORKLOAD}, slurm_job_user, slurm_job_account"
 # What kube-state-metrics and its scrape add to the labels of a pod or a namespace.
 NO_OBJECT_LABELS = "job, instance, namespace, pod, uid, container, endpoint, service, node"
 
+ALLOCATION = "vramscope_gpu_allocation_info{}"
+SHARE = "vramscope_gpu_allocation_share_ratio{}"
+
 GPUS_BY_STATE = "model_state:vramscope_gpus:sum"
 NAMESPACE_LABELS = "namespace:vramscope_labels:timestamp"
 
@@ -45,21 +48,29 @@ def family(counter: str) -> str:
     return f"vramscope_workload_gpu_{counter}_total{{}}"
 
 
+def before_window(selector: str) -> str:
+    return f"last_over_time({selector}{BEFORE_WINDOW})"
+
+
 def gained(counter: str) -> str:
-    """What each series gained in the window.
+    """What each series gained in the window, or less where the samples leave a doubt.
 
     `increase` would extrapolate, and miss what a workload used before its first sample and across a gap.
     """
     last, least, most = (f"{pick}_over_time({family(counter)}{IN_WINDOW})" for pick in ("last", "min", "max"))
-    before = f"last_over_time({family(counter)}{BEFORE_WINDOW})"
-    watched = f"last_over_time(vramscope_build_info{{}}{BEFORE_WINDOW})"
+    before = before_window(family(counter))
+    before_reset = f"{most} * ({most} > bool {last})"
+    watched = before_window("vramscope_build_info{}")
+    # The agent hides a counter while its figure is unknown, and moves it when a container gets its name.
+    traces = dict.fromkeys([family(counter), family(HELD), family(USED), ALLOCATION])
+    known = " or ".join([*map(before_window, traces), f"count by ({NODE}, {WORKLOAD}) ({last}) > 1"])
     starting_points = [
         # It went on from its last sample.
-        f"{before} <= {least}",
-        # It was reset: count from 0, and add what it gained before that.
-        f"clamp_max({before} - {most} * ({most} > bool {last}), 0)",
-        # The workload is new, and not just the node or a label of the scrape.
-        f"0 * {last} and on ({NODE}) {watched} unless on ({NODE}, {WORKLOAD}, k8s_container_name) {before}",
+        f"{before} <= {least} unless resets({family(counter)}{IN_WINDOW}) > 0",
+        # It was reset: count from 0, and add what it is sure to have gained before that.
+        f"clamp_max({before} - {before_reset}, 0)",
+        # The workload is new, and not just the node or this series.
+        f"0 - {before_reset} and on ({NODE}) {watched} unless on ({NODE}, {WORKLOAD}) ({known})",
         # Nothing says when its first value was gained.
         least,
     ]
@@ -96,21 +107,23 @@ def namespace_labels() -> str:
 
 
 def gpus_in_each_state() -> dict[str, str]:
-    """They add up to all GPUs. One is free only where the agent would know of an allocation."""
+    """They add up to all GPUs. One is free only where the agent would know of an allocation or a fault."""
     gpus = f"group by ({GPU}) (vramscope_gpu_info{{}})"
     allocator = 'vramscope_source_up{source=~"kubelet|jobmap"} == 1'
-    shares = f"sum by ({GPU}) (vramscope_gpu_allocation_share_ratio{{}})"
-    allocated = f"({shares} or 0 * {gpus} and on ({NODE}) {allocator})"
+    shares = f"sum by ({GPU}) ({SHARE}) or 0 * {gpus} and on ({NODE}) {allocator}"
+    # While the driver hangs, a GPU can have a holder whose share is unknown.
+    allocated = f"(({shares}) unless on ({GPU}) ({ALLOCATION} unless {SHARE}))"
     rest = f"clamp_min(1 - {allocated}, 0)"
+    judged = f"({rest} and on ({NODE}) vramscope_health_status{{}})"
     critical = 'vramscope_health_problem{severity="critical"}'
     # A problem without a GPU is the whole node's.
     of_node = 'vramscope_health_problem{severity="critical", hw_id=""}'
-    free = f"{rest} unless on ({GPU}) {critical} unless on ({NODE}) {of_node}"
+    free = f"{judged} unless on ({GPU}) {critical} unless on ({NODE}) {of_node}"
     by_gpu = {
         "allocated": allocated,
-        "free": f"{free} or 0 * {allocated}",
-        "broken": f"{rest} unless ({free}) or 0 * {allocated}",
-        "unknown": f"{gpus} unless {allocated} or 0 * {gpus}",
+        "free": f"{free} or 0 * {judged}",
+        "broken": f"{judged} unless ({free}) or 0 * {judged}",
+        "unknown": f"0 * {judged} or {rest} or {gpus}",
     }
     return {state: f"sum by (cluster, hw_model) ({each})" for state, each in by_gpu.items()}
 

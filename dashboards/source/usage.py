@@ -203,7 +203,7 @@ def add_allocation(board: Board) -> None:
     meanings = (
         "A shared GPU is allocated once it has one holder. Broken is what would be free but for a critical "
         "problem of the GPU or its node. It is unknown where the agent reads neither the kubelet "
-        "nor Slurm's job mapping."
+        "nor Slurm's job mapping, or does not know a holder's share or the node's health."
     )
     board.graph(
         "Allocated and free GPUs",
