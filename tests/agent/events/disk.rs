@@ -150,7 +150,6 @@ fn that_events_were_pushed_out_is_known_after_the_file_is_replaced() {
     end_job(&agent, "later");
     agent.terminate();
     let agent = setup.start();
-    let missed =
-        ["after=8", "after=9"].map(|query| super::answer(&agent, query)["missed"].take());
+    let missed = ["after=8", "after=9"].map(|query| super::answer(&agent, query)["missed"].take());
     assert_eq!(missed, [true, false]);
 }
