@@ -36,6 +36,7 @@ fn write_pod(setup: &Setup, pod: &Pod) {
 fn figures(scrape: &Scrape, label: &str, value: &str) -> Vec<String> {
     let mut figures: Vec<String> = (scrape.series.iter())
         .filter(|series| series.labels.get(label).is_some_and(|found| found == value))
+        .filter(|series| !series.name.starts_with("vramscope_workload_gpu_"))
         .filter_map(|series| {
             let name = series.name.strip_prefix("vramscope_workload_")?;
             let stall = ["resource", "scope"]
