@@ -136,6 +136,7 @@ _NO_PROFILING = "nvidia-smi -q has no performance counters"
 _NO_NVLINK = "nvidia-smi -q has no NVLink section"
 _NO_PROCESS_USE = "nvidia-smi -q has only the memory of a process"
 _A_CONCLUSION = "it is a conclusion, which the check of health judges"
+_FROM_A_SCHEDULER = "it comes from the kubelet or from Slurm"
 _NO_XIDS = "nvidia-smi does not show Xids"
 
 NOT_COMPARED = {
@@ -167,7 +168,9 @@ NOT_COMPARED = {
     "vramscope_health_status": _A_CONCLUSION,
     "vramscope_gpu_driver_failures_total": "it comes from the kernel log",
     "vramscope_gpu_driver_failure_last_seen_seconds": "it comes from the kernel log",
-    "vramscope_gpu_allocation_info": "it comes from the kubelet",
+    "vramscope_gpu_allocation_info": _FROM_A_SCHEDULER,
+    "vramscope_gpu_allocation_share_ratio": _FROM_A_SCHEDULER,
+    "vramscope_gpu_busy_seconds_total": "it is the sum of the utilisation, which is compared",
 }
 
 
