@@ -93,13 +93,15 @@ class Agent:
     def kills(self, pod: str) -> float:
         return sum(sample.value for sample in self.scrape().select(KILLS, k8s_pod_name=pod))
 
-    def events(self, attributes: dict[str, object]) -> list[Event]:
+    def events(self, attributes: dict[str, object], workload_ends: bool = False) -> list[Event]:
+        """Either the ends of workloads, or all other events."""
         lines = self.guest.run(self.read_log).splitlines()
         events = [json.loads(line[line.index("{") :]) for line in lines if '"event_name"' in line]
+        events = [it for it in events if (it["event_name"] == "vramscope.workload.end") == workload_ends]
         return [event for event in events if attributes.items() <= event["attributes"].items()]
 
-    def await_events(self, attributes: dict[str, object]) -> list[Event]:
-        return wait(f"an event with {attributes}", lambda: self.events(attributes))
+    def await_events(self, attributes: dict[str, object], workload_ends: bool = False) -> list[Event]:
+        return wait(f"an event with {attributes}", lambda: self.events(attributes, workload_ends))
 
     def await_verdict(self, status: str) -> str:
         """The first line of `vramscope check`, once it has that status."""

@@ -56,6 +56,8 @@ def test_a_killed_pod_has_one_event_a_lasting_count_and_the_alert(guest, agent, 
     assert event["attributes"]["vramscope.verdict"] == "host_oom"
     assert f"pod ml/{pod.name}" in event["body"] and "every process" in event["body"]
     assert event["attributes"].get("vramscope.job.certain") == (True if name == "watched" else None)
+    [end] = agent.await_events({"k8s.pod.name": pod.name}, workload_ends=True)
+    assert end["attributes"]["vramscope.workload.gpu.allocated_seconds"] > 0
 
 
 def test_the_count_goes_on_over_a_containers_restart(guest, agent):

@@ -84,8 +84,7 @@ def test_a_job_that_runs_nothing_is_charged_to_its_user_and_account(guest: Guest
     assert guest.run(f"tr -d '\\0' </proc/{stepd}/cmdline").startswith(f"slurmstepd: [{job}.")
 
     cancel(guest, job)
-    [end] = agent.await_events({"slurm.job.id": job})
-    assert end["event_name"] == "vramscope.workload.end"
+    [end] = agent.await_events({"slurm.job.id": job}, workload_ends=True)
     assert (end["attributes"]["slurm.job.user"], end["attributes"]["slurm.job.account"]) == (
         "alice",
         "physics",
