@@ -23,10 +23,10 @@ NEW_POD = Pod("ml", "new", [gpu_uuid(0)], {5002: "python3"})
 
 # What describes the node, and so depends neither on the way to the backend nor on the moment.
 NODE_FAMILIES = "(hw|vramscope_(gpu|process|workload|pool|health|build))_.*"
-# The agent adds this up from a rate, so it never stands still.
-MOVING = "hw_gpu_io_bytes_total"
+# The agent adds these up over time, so they never stand still.
+MOVING = "hw_gpu_io_bytes_total|vramscope_gpu_busy_seconds_total|vramscope_workload_gpu_.*"
 QUERIES = [
-    f'{{__name__=~"{NODE_FAMILIES}", __name__!="{MOVING}", job="JOB"}}',
+    f'{{__name__=~"{NODE_FAMILIES}", __name__!~"{MOVING}", job="JOB"}}',
     'sum by (device) (vramscope_process_gpu_memory_bytes{job="JOB"})',
     'sum(hw_power_watts{job="JOB"})',
     'increase(hw_energy_joules_total{job="JOB"}[1h])',
