@@ -24,8 +24,7 @@ impl Monitor {
         origin: &Origin,
         records: Vec<OomRecord>,
     ) -> Vec<AnalysedOom> {
-        let gpus = self.sources.gpus();
-        let gpu = origin.gpu.as_ref().and_then(|id| GpuSample::of(&gpus, id));
+        let gpu = (origin.gpu.as_ref()).and_then(|id| GpuSample::of(&self.sources.gpus(), id));
         let time = Utc::now();
         let history = gpu.as_ref().and_then(|gpu| {
             let (history, now) = (self.state.history.locked(), (Instant::now(), time));

@@ -22,7 +22,7 @@ pub(super) fn start(monitor: Arc<Monitor>, config: &SourceConfig) -> io::Result<
     let history_every = SHORTEST_STEP.div_duration_f64(interval).ceil() as u64;
     let run = move || {
         monitor.sources.wait_for_first_samples(interval);
-        // In step with the sources, a little jitter would skip one sample and count another twice.
+        // Wake between two samples. At the moment of one, jitter would skip it or count it twice.
         thread::sleep(interval.min(SHORTEST_STEP) / 2);
         let (mut due, mut previous) = (Instant::now(), None);
         for round in 0u64.. {

@@ -5,7 +5,7 @@ use std::sync::mpsc::Receiver;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::store::HealthStore;
+use super::once::tracker_from_file;
 use super::tracker::{HealthConfig, HealthTracker};
 use crate::model::fault::Observation;
 use crate::model::node::Node;
@@ -20,9 +20,7 @@ pub(crate) struct ContinuousSample {
 
 impl ContinuousSample {
     pub fn start(config: &SourceConfig, health: &HealthConfig) -> io::Result<Self> {
-        let stored = HealthStore::new(&health.state_dir).load();
-        let stored = stored.inspect_err(|error| log::warn!("{error}"));
-        let tracker = HealthTracker::new(health, config, stored.unwrap_or_default());
+        let tracker = tracker_from_file(config, health);
         let (sources, observations) = Sources::start(config)?;
         Ok(Self {
             sources,

@@ -35,9 +35,7 @@ pub(crate) enum ClearError {
 impl OneSample<'_> {
     /// Starts the sources, takes their first samples, and closes the drivers. It writes nothing.
     pub fn take(&self) -> io::Result<Node> {
-        let stored = HealthStore::new(&self.health.state_dir).load();
-        let stored = stored.inspect_err(|error| log::warn!("{error}"));
-        let mut tracker = HealthTracker::new(self.health, self.sources, stored.unwrap_or_default());
+        let mut tracker = tracker_from_file(self.sources, self.health);
         let mut node = self.read(&mut tracker)?;
         tracker.assess(&mut node);
         Ok(node)
@@ -74,6 +72,13 @@ impl OneSample<'_> {
         sources.stop();
         Ok(node)
     }
+}
+
+/// A health file that cannot be read is logged and left as it is.
+pub(super) fn tracker_from_file(sources: &SourceConfig, health: &HealthConfig) -> HealthTracker {
+    let stored = HealthStore::new(&health.state_dir).load();
+    let stored = stored.inspect_err(|error| log::warn!("{error}"));
+    HealthTracker::new(health, sources, stored.unwrap_or_default())
 }
 
 /// Clears problems in the health file, and returns them. An agent that runs would overwrite it.

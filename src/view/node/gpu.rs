@@ -63,7 +63,7 @@ impl GpuEntry {
                 _ => None,
             },
             memory: gpu.memory().map(MemoryEntry::of),
-            utilization_ratio: readings.and_then(|it| it.utilization.general),
+            utilization_ratio: gpu.utilization(),
             has_video_work: gpu.has_video_work(),
             temperature_celsius: readings.and_then(|it| it.temperature),
             power_watts: readings.and_then(|it| it.power),
